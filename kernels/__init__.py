@@ -1,0 +1,1 @@
+"""CUDA C++ sources, installed as `sbbgpu.kernels`."""

@@ -1,0 +1,1 @@
+"""Evaluation of programs on the CPU and on CUDA."""

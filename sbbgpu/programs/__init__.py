@@ -1,0 +1,1 @@
+"""Linear programs: operators, encoding, text form and lowering."""

@@ -1,0 +1,1 @@
+"""What teams are evolved to do."""
