@@ -159,12 +159,12 @@ def _read_feature(
     grid: Grid, position: int, name: str, decimal_comma: bool, *, may_be_text: bool
 ) -> np.ndarray:
     cells = grid.cells[:, position]
-    with suppress(ValueError):  # The common case: nothing but plain numbers.
-        values = cells.astype(np.float64)
-        # float() also takes the code 2024_01 for a number.
-        if not decimal_comma and np.isfinite(values).all() and "_" not in "".join(cells.tolist()):
-            return values
     codes, distinct = pd.factorize(cells)
+    with suppress(ValueError):  # The common case: nothing but plain numbers.
+        values = distinct.astype(np.float64)
+        # float() also takes the code 2024_01 for a number.
+        if not decimal_comma and np.isfinite(values).all() and "_" not in "".join(distinct):
+            return values[codes]
     spellings = [cell.strip() for cell in distinct]
     values = np.array([_parse_number(cell, decimal_comma) for cell in spellings])
     if may_be_text and _is_text(spellings, values, np.bincount(codes)):
