@@ -1,0 +1,56 @@
+"""The contract between `Evaluator` and a device."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from sbbgpu.backends.measures import Measure
+from sbbgpu.programs.lowering import Jobs
+from sbbgpu.programs.tape import Tape
+
+Array = Any  # a NumPy array on the CPU, a CuPy array on CUDA
+
+
+class Backend(Protocol):
+    """A device. It holds no data, and several threads may use it at once."""
+
+    name: str  # "cpu" or "cuda:N"
+
+    def empty(self, shape: tuple[int, int], dtype: type) -> Array:
+        """Allocate an array on the device."""
+
+    def place(self, X: Any) -> Array:
+        """Copy a numeric (points, columns) array, from the host or this device, into a table.
+
+        A table is a C-ordered float32 device array with a row per column. Its values are clean,
+        and its rows are padded with zeros to a length that the device chooses from the number of
+        points alone. Raises `not_finite` for a value that is not a finite float32.
+        """
+
+    def lower(self, jobs: Jobs) -> Tape:
+        """Build the tape that suits this device."""
+
+    def store(self, tape: Tape, table: Array, out: Array) -> None:
+        """Write each job's value at each point to `out`, of shape (jobs, points).
+
+        `out` is float32, or int32 for choices. It lies on the host or on this device, and each of
+        its rows is contiguous.
+        """
+
+    def sums(self, tape: Tape, table: Array, measure: Measure, columns: Array) -> np.ndarray:
+        """Sum `measure` over all points, into int64 (jobs, terms) on the host.
+
+        `columns` is a table, or consecutive rows of one, for the same points as `table`.
+        """
+
+
+def not_finite(point: int, column: int) -> ValueError:
+    return ValueError(
+        f"X[{point}, {column}] is missing, infinite or too large for float32; "
+        "the evaluator needs finite numbers"
+    )
+
+
+def is_on_gpu(X: Any) -> bool:
+    """Whether `X` offers itself through DLPack from CUDA memory, plain (2) or managed (13)."""
+    return hasattr(X, "__dlpack_device__") and X.__dlpack_device__()[0] in (2, 13)

@@ -1,0 +1,190 @@
+"""The CPU back end: a tile interpreter that dispatches once per step per tile of points."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sbbgpu.backends.backend import not_finite
+from sbbgpu.backends.cpu_loops import (
+    LANES,
+    add_measure,
+    fill_constant,
+    run_offer,
+    run_operator,
+    store_row,
+)
+from sbbgpu.backends.measures import MEASURES, Measure
+from sbbgpu.backends.threads import run_all
+from sbbgpu.jit import helper, jit
+from sbbgpu.programs.llvm import clean_scalar
+from sbbgpu.programs.lowering import Jobs, lower
+from sbbgpu.programs.tape import CLOSE, CONSTANT, EMIT, FEATURE, OFFER, OPEN, Tape, Target
+
+TARGET = Target(segment_steps=2048)
+STORE_FLOATS, STORE_INTEGERS = -1, -2  # sinks; those from 0 up index `MEASURES`
+
+_TILE = 1024  # points; a slot is then 4 KiB, so the busy ones stay in L1
+_SLOT_VALUES = 1 << 17  # all slots together stay near the size of L2
+_THREAD_WORK = 1 << 21  # steps x points that repay waking a thread
+_TASK_WORK = 1 << 28  # steps x points between chances to notice Ctrl-C
+_COPY_VALUES = 1 << 16
+
+
+@helper
+def _locate(
+    kind: int, field: int, slots: int, slot_pitch: int, features: int, pitch: int, buffer: int
+) -> tuple[int, int]:
+    """An operand's address and stride, in bytes."""
+    if kind == CONSTANT:
+        fill_constant((buffer, field))
+        return buffer, 0
+    return features + field * pitch if kind == FEATURE else slots + field * slot_pitch, 4
+
+
+@jit
+def interpret(
+    steps: np.ndarray,
+    n_slots: int,
+    table: np.ndarray,
+    start: int,
+    stop: int,
+    sink: int,
+    out: int,
+    out_pitch: int,
+    columns: int,
+) -> None:
+    """Run whole segments on points `start` (a multiple of `LANES`) to `stop`.
+
+    Job `j` goes to the row at address `out + j * out_pitch`: its values, or its int64 sums over
+    the table at address `columns`. The scratch memory is this call's own.
+    """
+    tile = min(_TILE, max(2 * LANES, _SLOT_VALUES // (n_slots + 2)), stop - start + LANES - 1)
+    tile &= -LANES
+    slot_pitch, pitch = 4 * tile, table.strides[0]
+    scratch = np.empty((n_slots + 2) * tile + 3 * LANES, np.float32)
+    buffers = (np.int64(scratch.ctypes.data) + 63) & -64
+    best = buffers + 8 * LANES
+    choice = best + slot_pitch
+    slots = choice + slot_pitch
+    for first in range(start, stop, tile):
+        count = min(tile, stop - first)
+        padded = (count + LANES - 1) & -LANES
+        features = np.int64(table.ctypes.data) + 4 * first
+        for index in range(len(steps)):
+            step = steps[index]
+            op, kinds = np.int64(step["op"]), np.int64(step["kinds"])
+            dest = slots + step["dest"] * slot_pitch
+            a, b = np.int64(step["a"]), np.int64(step["b"])
+            a, a_stride = _locate(kinds & 15, a, slots, slot_pitch, features, pitch, buffers)
+            if op == EMIT:
+                row = out + b * out_pitch
+                if sink >= 0:
+                    add_measure((sink, row, a, a_stride, columns + 4 * first, pitch, padded))
+                else:
+                    store_row((row + 4 * first, a, a_stride, count, STORE_FLOATS - sink))
+                continue
+            spare = buffers + 4 * LANES
+            b, b_stride = _locate(kinds >> 4, b, slots, slot_pitch, features, pitch, spare)
+            if op < CLOSE:
+                run_operator((op, dest, a, a_stride, b, b_stride, step["k"], padded))
+            elif op == OFFER:
+                run_offer((a, a_stride, b, b_stride, best, choice, padded))
+            elif op == OPEN:
+                store_row((best, a, a_stride, padded, 0))
+                store_row((choice, b, b_stride, padded, 0))
+            else:
+                store_row((dest, choice, 4, padded, 0))
+    scratch[0] = 0  # keeps the array alive until here; all other uses go by address
+
+
+@jit
+def _clean_table(table: np.ndarray, start: int, stop: int) -> bool:
+    """Clean some points in place, and say whether all were finite."""
+    strays = 0
+    for column in range(len(table)):
+        values = table[column, start:stop]
+        for point in range(len(values)):
+            strays |= not abs(values[point]) < np.float32(np.inf)
+            values[point] = clean_scalar(values[point])
+    return strays == 0
+
+
+class Cpu:
+    """The `Backend` for up to `n_threads` cores."""
+
+    name = "cpu"
+
+    def __init__(self, n_threads: int = 1) -> None:
+        self.n_threads = n_threads
+
+    def empty(self, shape: tuple[int, int], dtype: type) -> np.ndarray:
+        return np.empty(shape, dtype)
+
+    def place(self, X: Any) -> np.ndarray:
+        n_points, n_columns = X.shape
+        # An odd number of vectors per row spreads the rows over the cache's sets.
+        pitch = (-(-n_points // LANES) | 1) * LANES
+        memory = np.zeros(n_columns * pitch + 16, np.float32)
+        offset = -memory.ctypes.data // 4 % 16
+        table = memory[offset : offset + n_columns * pitch].reshape(n_columns, pitch)
+        block = max(LANES, _COPY_VALUES // n_columns)  # transposed while in the cache
+        with np.errstate(over="ignore"):
+            for start in range(0, n_points, block):
+                stop = min(start + block, n_points)
+                table[:, start:stop] = X[start:stop].T
+                if not _clean_table(table, start, stop):
+                    point, column = np.argwhere(~np.isfinite(X[start:stop].astype(np.float32)))[0]
+                    raise not_finite(start + point, column)
+        return table
+
+    def lower(self, jobs: Jobs) -> Tape:
+        return lower(jobs, TARGET)
+
+    def store(self, tape: Tape, table: np.ndarray, out: np.ndarray) -> None:
+        sink = STORE_FLOATS if out.dtype == np.float32 else STORE_INTEGERS
+        address, pitch = out.ctypes.data, out.strides[0]
+
+        def work(steps: np.ndarray, start: int, stop: int) -> None:
+            interpret(steps, tape.n_slots, table, start, stop, sink, address, pitch, 0)
+
+        self._spread(work, tape, out.shape[1])
+
+    def sums(
+        self, tape: Tape, table: np.ndarray, measure: Measure, columns: np.ndarray
+    ) -> np.ndarray:
+        sink, address = MEASURES.index(measure), columns.ctypes.data
+        shape = (tape.n_jobs, len(measure.graph))
+        idle = [np.zeros(shape, np.int64)]  # one array of totals per running task
+
+        def work(steps: np.ndarray, start: int, stop: int) -> None:
+            try:
+                totals = idle.pop()
+            except IndexError:
+                totals = np.zeros(shape, np.int64)
+            out, pitch = totals.ctypes.data, 8 * shape[1]
+            interpret(steps, tape.n_slots, table, start, stop, sink, out, pitch, address)
+            idle.append(totals)
+
+        self._spread(work, tape, table.shape[1])
+        return sum(idle[1:], idle[0])
+
+    def _spread(self, work: Callable[..., None], tape: Tape, n_points: int) -> None:
+        """Cut the tape and the points into tasks, and call `work(steps, start, stop)` on each."""
+        total = len(tape.steps) * n_points
+        n_threads = min(self.n_threads, total // _THREAD_WORK)
+        n_tasks = max(total // _TASK_WORK, min(16 * n_threads, total // _THREAD_WORK))
+        if n_tasks <= 1:
+            work(tape.steps, 0, n_points)
+            return
+        n_tiles, n_segments = -(-n_points // _TILE), len(tape.segments) - 1
+        n_ranges = min(n_tasks, n_tiles)
+        n_parts = min(-(-n_tasks // n_ranges), n_segments)
+        points = [min(n_points, i * n_tiles // n_ranges * _TILE) for i in range(n_ranges + 1)]
+        cuts = [tape.segments[i * n_segments // n_parts, 0] for i in range(n_parts + 1)]
+        tasks = [
+            (tape.steps[cuts[j] : cuts[j + 1]], points[i], points[i + 1])
+            for i in range(n_ranges)
+            for j in range(n_parts)
+        ]
+        run_all(lambda task: work(*task), tasks, n_threads)

@@ -1,0 +1,53 @@
+"""What happens to bids inside the kernels: the auction, and the sums taken over points.
+
+Like the operators, these are traced once and emitted for every back end.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from sbbgpu.programs.arithmetic import ROUNDER
+from sbbgpu.programs.tracing import Operand, Value, bits, equal, fma, select, variable
+
+TERM_LIMIT = 2**22  # the largest magnitude of one point's term
+
+
+def _offer(bid: Value, action: Value, best: Value, choice: Value) -> list[Value]:
+    """The new best bid and choice. Only a higher bid wins, so the earliest member takes a tie."""
+    return [select(bid > best, bid, best), select(bid > best, action, choice)]
+
+
+OFFER_INPUTS = ("bid", "action", "best", "choice")
+OFFER_GRAPH = _offer(*map(variable, OFFER_INPUTS))
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Sums over points, per job, of terms computed from the job's value and per-point columns.
+
+    `function(value, *columns)` gives each term as two factors. Their product, at most `TERM_LIMIT`
+    in magnitude, is rounded to an integer, so the order of summing cannot matter. Every term must
+    be 0 where all columns are 0, as they are on the padding after the last point.
+    """
+
+    name: str
+    columns: tuple[str, ...]
+    function: Callable[..., list[tuple[Operand, Operand]]]
+
+    @cached_property
+    def graph(self) -> list[Value]:
+        """The int32 terms, each too large by `ROUNDER_BITS`, which kernels take off in bulk."""
+        factors = self.function(variable("value"), *map(variable, self.columns))
+        return [bits(fma(a, b, ROUNDER)) for a, b in factors]
+
+
+def _hits(choice: Value, label: Value, high: Value, low: Value) -> list[tuple[Operand, Operand]]:
+    hit = select(equal(choice, label), 1.0, 0.0)
+    return [(hit, high), (hit, low)]
+
+
+# The weight of the points whose label is chosen. A weight comes as two digits in base TERM_LIMIT.
+HITS = Measure("hits", ("label", "high", "low"), _hits)
+
+MEASURES = (HITS,)

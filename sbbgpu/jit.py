@@ -1,0 +1,50 @@
+"""Numba compilation, with a disk cache that notices edits to imported modules."""
+
+import contextlib
+import functools
+import hashlib
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching
+
+_PACKAGE = Path(__file__).parent
+
+
+@functools.cache
+def _fingerprint(path: Path) -> bytes:
+    """Hash a module together with every module of ours that it imports, however indirectly."""
+    source = path.read_text(encoding="utf-8")
+    digest = hashlib.sha256(source.encode())
+    for module in re.findall(r"^from sbbgpu\.([\w.]+) import", source, re.MULTILINE):
+        digest.update(_fingerprint(_PACKAGE / (module.replace(".", "/") + ".py")))
+    return digest.digest()
+
+
+class _Cache(caching.FunctionCache):
+    """Numba's cache, which on its own looks only at the function's file."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file._source_stamp = _fingerprint(Path(function.__code__.co_filename))
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    """Compile an entry point: serial, free of the GIL, and cached where a folder is writable."""
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    with contextlib.suppress(RuntimeError):  # no writable folder: compile in every process
+        dispatcher._cache = _Cache(function)
+    return dispatcher
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function that only compiled code calls, and that creates no array.
+
+    It skips reference counting, which costs more than a small function's own work.
+    """
+    return numba.njit(
+        function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
+    )

@@ -1,0 +1,128 @@
+"""Traced graphs as LLVM code, scalar or vector, and the scalar operators for compiled code."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from sbbgpu.programs.arithmetic import clean
+from sbbgpu.programs.operators import OPERATORS
+from sbbgpu.programs.tracing import Value, render, variable
+
+FLOAT, INT = ir.FloatType(), ir.IntType(32)
+
+
+class Emitter:
+    """Emits graphs at a builder's position, over `lanes` values at a time (1: plain scalars)."""
+
+    def __init__(self, context: Any, builder: ir.IRBuilder, lanes: int) -> None:
+        self.builder = builder
+        self.lanes = lanes
+        self.float = ir.VectorType(FLOAT, lanes) if lanes > 1 else FLOAT
+        self.int = ir.VectorType(INT, lanes) if lanes > 1 else INT
+        features = context.codegen().magic_tuple()[2].split(",")
+        self._has_psign = lanes >= 8 and "+avx2" in features and "+avx512f" not in features
+
+    def emit(self, outputs: Sequence[Value], inputs: Mapping[str, Any]) -> list[Any]:
+        return render(outputs, inputs, self._node)
+
+    def splat(self, scalar: Any) -> Any:
+        vector = ir.Constant(ir.VectorType(scalar.type, self.lanes), None)
+        return self._pick(self.builder.insert_element(vector, scalar, INT(0)), [0] * self.lanes)
+
+    def call(self, name: str, result: ir.Type, *operands: Any) -> Any:
+        signature = ir.FunctionType(result, [operand.type for operand in operands])
+        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
+        return self.builder.call(function, operands)
+
+    def _node(self, node: Value, x: list[Any]) -> Any:
+        b = self.builder
+        match node.primitive, node.kind:
+            case "literal", "float":
+                return ir.Constant(self.float, float(np.float32(node.label)))
+            case "literal", "int":
+                return ir.Constant(self.int, node.label)
+            case "add" | "sub" | "mul" | "div", "float":
+                return getattr(b, "f" + node.primitive)(*x)
+            case "add" | "sub" | "shl" | "select", _:
+                return getattr(b, node.primitive)(*x)
+            case "fma" | "abs", _:
+                name = "fma" if node.primitive == "fma" else "fabs"
+                suffix = f"v{self.lanes}f32" if self.lanes > 1 else "f32"
+                return self.call(f"llvm.{name}.{suffix}", self.float, *x)
+            case "less" | "equal", _:
+                return b.fcmp_ordered("<" if node.primitive == "less" else "==", *x)
+            case "and" | "both", _:
+                return b.and_(*x)
+            case "shr", _:
+                return b.ashr(*x)
+            case "bits" | "from_bits", kind:
+                return b.bitcast(x[0], self.int if kind == "int" else self.float)
+            case "to_float", _:
+                return b.sitofp(x[0], self.float)
+            case "to_int", _:
+                return b.fptosi(x[0], self.int)
+            case "gate", _:
+                return self._gate(*x)
+        raise NotImplementedError(node.primitive)
+
+    def _gate(self, x: Any, flags: Any) -> Any:
+        b = self.builder
+        if not self._has_psign:
+            is_open = b.icmp_signed("!=", flags, ir.Constant(self.int, 0))
+            return b.select(is_open, x, ir.Constant(self.float, 0.0))
+        # AVX2 does this in one instruction, which LLVM does not find by itself.
+        parts = []
+        for first in range(0, self.lanes, 8):
+            pair = [self._pick(v, range(first, first + 8)) for v in (b.bitcast(x, self.int), flags)]
+            parts.append(self.call("llvm.x86.avx2.psign.d", ir.VectorType(INT, 8), *pair))
+        while len(parts) > 1:
+            low, high, *parts = parts
+            parts.append(self._pick(low, range(2 * low.type.count), high))
+        return b.bitcast(parts[0], self.float)
+
+    def _pick(self, vector: Any, lanes: Sequence[int], second: Any = None) -> Any:
+        mask = ir.Constant(ir.VectorType(INT, len(lanes)), list(lanes))
+        return self.builder.shuffle_vector(vector, second or vector, mask)
+
+
+def switch(builder: ir.IRBuilder, selector: Any, cases: Mapping[int, Any]) -> Iterator[Any]:
+    """Yield each case's value with the builder inside that case's branch."""
+    done = builder.append_basic_block("done")
+    branch = builder.switch(selector, done)
+    for number, case in cases.items():
+        block = builder.append_basic_block(f"case{number}")
+        branch.add_case(ir.Constant(selector.type, number), block)
+        builder.position_at_end(block)
+        yield case
+        builder.branch(done)
+    builder.position_at_end(done)
+
+
+@intrinsic
+def apply_operator(typing_context: Any, op: Any, r: Any, y: Any, k: Any) -> Any:
+    """`OPERATORS[op]` on three float32 scalars."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
+        emitter = Emitter(context, builder, 1)
+        inputs = dict(zip("ryk", arguments[1:], strict=True))
+        result = cgutils.alloca_once_value(builder, FLOAT(0.0))
+        for operator in switch(builder, arguments[0], OPERATORS):
+            builder.store(emitter.emit([operator.graph], inputs)[0], result)
+        return builder.load(result)
+
+    return types.float32(types.int64, types.float32, types.float32, types.float32), generate
+
+
+@intrinsic
+def clean_scalar(typing_context: Any, x: Any) -> Any:
+    """`arithmetic.clean` on a float32 scalar."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
+        return Emitter(context, builder, 1).emit([clean(variable("x"))], {"x": arguments[0]})[0]
+
+    return types.float32(types.float32), generate
