@@ -1,0 +1,194 @@
+"""The CUDA back end: it moves data and launches the kernels, through CuPy."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from sbbgpu.backends import cuda_source
+from sbbgpu.backends.backend import Array, is_on_gpu, not_finite
+from sbbgpu.backends.cuda_plan import (
+    LARGEST_TILE,
+    WARP,
+    Hardware,
+    Tuning,
+    padded_length,
+    plan_launch,
+)
+from sbbgpu.backends.cuda_setup import refuse_fork
+from sbbgpu.backends.measures import MEASURES, Measure
+from sbbgpu.programs.lowering import Jobs, lower
+from sbbgpu.programs.tape import Tape, Target
+
+_PLACE_THREADS = 256
+_NO_STRAY = np.iinfo(np.uint64).max
+_SPARE_STEP = np.zeros(2, np.int64)  # the interpreter reads one step ahead
+
+
+class Cuda:
+    """The `Backend` for one GPU, made by `open_cuda`. Work goes on CuPy's current stream."""
+
+    def __init__(self, cupy: Any, index: int, tuning: Tuning | None = None) -> None:
+        self.cupy, self.index, self.tuning = cupy, index, tuning or Tuning()
+        self.name = f"cuda:{index}"
+        attributes = cupy.cuda.Device(index).attributes
+        self.hardware = Hardware(
+            attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"]
+        )
+        self._process = os.getpid()
+        self._kernels: dict[str, Any] = {}  # by source
+
+    def empty(self, shape: tuple[int, int], dtype: type) -> Array:
+        with self._device():
+            return self.cupy.empty(shape, dtype)
+
+    def place(self, X: Any) -> Array:
+        with self._device():
+            if is_on_gpu(X):
+                X = self._adopt(X)
+                if X.dtype.kind == "c":
+                    raise ValueError(f"X must hold real numbers, not {X.dtype}")
+            n_points, n_columns = X.shape
+            table = self._zero_table(n_columns, n_points)
+            start, size = 0, max(1, self.tuning.chunk_values // n_columns)
+            while start < n_points:
+                try:
+                    self._place_chunk(X[start : start + size], table, start)
+                    start += size
+                except MemoryError:
+                    size = min(size, n_points - start) // 2
+                    if size == 0:
+                        raise
+            return table
+
+    def take(self, table: Array, points: Array) -> Array:
+        with self._device():
+            taken = self._zero_table(len(table), len(points))
+            taken[:, : len(points)] = table[:, self.cupy.asarray(points)]
+            return taken
+
+    def nonzero(self, row: Array) -> Array:
+        with self._device():
+            return self.cupy.flatnonzero(row)
+
+    def lower(self, jobs: Jobs) -> Tape:
+        for share in (self.tuning.share, False):
+            tape = lower(jobs, Target(self.tuning.segment_steps, accumulator=True, share=share))
+            if tape.n_slots <= self.hardware.max_slots:
+                return tape
+        raise ValueError(
+            f"a team needs {tape.n_slots} values at once, but the shared memory of {self.name} "
+            f"holds {self.hardware.max_slots}; defer to fewer teams, or use device='cpu'"
+        )
+
+    def store(self, tape: Tape, table: Array, out: Array) -> None:
+        with self._device():
+            if isinstance(out, np.ndarray):
+                self._store_on_host(tape, table, out)
+                return
+            out = self._adopt(out)
+            if out.device.id != self.index:
+                raise ValueError(f"out lies on cuda:{out.device.id}, but the data on {self.name}")
+            self._store_on_device(tape, table, out)
+
+    def sums(self, tape: Tape, table: Array, measure: Measure, columns: Array) -> np.ndarray:
+        with self._device():
+            totals = self.cupy.zeros((tape.n_jobs, len(measure.graph)), np.int64)
+            self._interpret(tape, table, table.shape[1], MEASURES.index(measure), columns, totals)
+            return totals.get()
+
+    def _device(self) -> Any:
+        refuse_fork(self._process)
+        return self.cupy.cuda.Device(self.index)  # a new one, as threads cannot share it
+
+    def _adopt(self, array: Any) -> Array:
+        return array if isinstance(array, self.cupy.ndarray) else self.cupy.from_dlpack(array)
+
+    def _zero_table(self, n_columns: int, n_points: int) -> Array:
+        return self.cupy.zeros((n_columns, padded_length(n_points)), np.float32)
+
+    def _kernel(self, name: str, source: str, shared_bytes: int = 0) -> Any:
+        if source not in self._kernels:
+            module = self.cupy.RawModule(code=source, options=cuda_source.OPTIONS)
+            kernel = module.get_function(name)
+            if shared_bytes:
+                kernel.max_dynamic_shared_size_bytes = shared_bytes
+            self._kernels[source] = kernel
+        return self._kernels[source]
+
+    def _place_chunk(self, chunk: Any, table: Array, start: int) -> None:
+        if isinstance(chunk, np.ndarray):
+            with np.errstate(over="ignore"):
+                chunk = chunk.astype(np.float32, copy=False)
+        chunk = self.cupy.asarray(chunk).astype(np.float32, copy=False)
+        n_points, n_columns = chunk.shape
+        first_stray = self.cupy.asarray(np.array([_NO_STRAY], np.uint64))
+        n_threads = n_points * -(-n_columns // cuda_source.PLACE_COLUMNS)
+        blocks = min(-(-n_threads // _PLACE_THREADS), 32 * self.hardware.multiprocessors)
+        layout = map(np.int64, (chunk.strides[0] // 4, chunk.strides[1] // 4, n_points, n_columns))
+        arguments = (chunk, *layout, table[:, start:], np.int64(table.shape[1]), first_stray)
+        self._kernel("place", cuda_source.place_source())((blocks,), (_PLACE_THREADS,), arguments)
+        if (position := int(first_stray.get()[0])) != _NO_STRAY:
+            raise not_finite(start + position // n_columns, position % n_columns)
+
+    def _store_on_device(self, tape: Tape, table: Array, out: Array) -> None:
+        sink = cuda_source.STORE_FLOATS if out.dtype == np.float32 else cuda_source.STORE_INTEGERS
+        self._interpret(tape, table, out.shape[1], sink, table, out)
+
+    def _store_on_host(self, tape: Tape, table: Array, out: np.ndarray) -> None:
+        """Fill `out` through a buffer on the device, some segments and some tiles at a time."""
+        tallest = int(np.diff(tape.segments[:, 1]).max(initial=1))  # jobs in one segment
+        buffer, n_segments, width = self._buffer(out, tallest)
+        for first in range(0, len(tape.segments) - 1, n_segments):
+            part = tape._replace(segments=tape.segments[first : first + n_segments + 1])
+            for start in range(0, out.shape[1], width):
+                target = out[part.segments[0, 1] : part.segments[-1, 1], start : start + width]
+                chunk = buffer[: target.size].reshape(target.shape)
+                self._store_on_device(part, table[:, start:], chunk)
+                if target.flags.c_contiguous:
+                    chunk.get(out=target)
+                else:
+                    target[...] = chunk.get()
+
+    def _buffer(self, out: np.ndarray, tallest: int) -> tuple[Array, int, int]:
+        """The largest buffer that is allowed and available, and the segments and points in it."""
+        n_jobs, n_points = out.shape
+        budget = self.tuning.chunk_values
+        while True:
+            width = min(n_points, max(1, budget // (tallest * LARGEST_TILE)) * LARGEST_TILE)
+            n_segments = max(1, budget // (tallest * width))
+            size = min(n_jobs, n_segments * tallest) * width
+            try:
+                return self.cupy.empty(size, out.dtype), n_segments, width
+            except MemoryError:
+                if size <= tallest * LARGEST_TILE:
+                    raise
+                budget = size // 2
+
+    def _interpret(
+        self, tape: Tape, table: Array, n_points: int, sink: int, columns: Array, out: Array
+    ) -> None:
+        """Launch the tape's segments. The first one's first job goes to the first row of `out`."""
+        if 0 in out.shape:
+            return
+        plan = plan_launch(tape, table.shape, n_points, self.hardware, self.tuning)
+        (first_step, first_job), (last_step, _) = tape.segments[[0, -1]]
+        steps = tape.steps[first_step:last_step].view(np.int64)
+        upload = self.cupy.asarray(np.concatenate([steps, _SPARE_STEP, plan.cuts]))
+        arguments = (
+            upload,
+            upload[-len(plan.cuts) :],
+            np.int32(plan.groups),
+            np.int32(tape.n_slots),
+            table,
+            np.int64(table.strides[0]),
+            np.int64(n_points),
+            np.int32(sink),
+            columns,
+            out,
+            np.int64(out.strides[0]),
+            np.int32(first_job),
+        )
+        source = cuda_source.interpret_source(plan.points, self.tuning.warps)
+        kernel = self._kernel("interpret", source, self.hardware.shared_bytes)
+        kernel((plan.blocks,), (WARP * plan.warps,), arguments, shared_mem=plan.shared_bytes)
