@@ -1,0 +1,73 @@
+"""The devices that tests run on: the CPU, emulated CUDA, and real CUDA where there is one."""
+
+import os
+
+import pytest
+
+from sbbgpu.backends.cuda_setup import DeviceError, open_cuda
+from tests.emulation.gpu import EmulatedGpu, installed_as_cupy
+from tests.emulation.kernels import why_unavailable
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: runs on a real GPU, where one works")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "real_gpu" in item.name or "cuda_device" in item.fixturenames:
+            item.add_marker("gpu")
+
+
+@pytest.fixture(scope="session")
+def require():
+    """Call it with the reason why a tool is missing, or None. That skips, but fails in CI."""
+
+    def check(reason):
+        if reason:
+            (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+    return check
+
+
+@pytest.fixture
+def emulator(require):
+    """An `EmulatedGpu`, which "cuda" means for the length of the test."""
+    require(why_unavailable())
+    with installed_as_cupy(EmulatedGpu()) as gpu:
+        yield gpu
+
+
+def _why_no_gpu():
+    try:
+        open_cuda(None)
+    except DeviceError as error:
+        return str(error)
+    return None
+
+
+def _choose(request, kind):
+    if kind == "emulated":
+        request.getfixturevalue("emulator")
+    elif kind == "real_gpu" and (reason := _why_no_gpu()):
+        pytest.skip(reason)
+    return "cpu" if kind == "cpu" else "cuda"
+
+
+@pytest.fixture(params=["cpu", "emulated", "real_gpu"])
+def device(request):
+    """A `device` argument, once for every back end."""
+    return _choose(request, request.param)
+
+
+@pytest.fixture(params=["emulated", "real_gpu"])
+def each_cuda(request):
+    """The argument "cuda", once emulated and once real."""
+    return _choose(request, request.param)
+
+
+@pytest.fixture
+def cuda_device(request):
+    """The argument "cuda": real if a GPU works here, and otherwise emulated."""
+    return _choose(request, "emulated" if _why_no_gpu() else "real_gpu")
