@@ -10,6 +10,7 @@ from typing import Any
 
 import numba
 from numba.core import caching
+from numba.extending import intrinsic
 
 _PACKAGE = Path(__file__).parent
 
@@ -48,3 +49,15 @@ def helper(function: Callable[..., Any]) -> Any:
     return numba.njit(
         function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
     )
+
+
+@intrinsic
+def pick(typing_context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """A choice between integers that never becomes a branch, for unpredictable conditions."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        choice = builder.select(context.is_true(builder, condition, arguments[0]), *arguments[1:])
+        choice.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return choice
+
+    return numba.int64(condition, numba.int64, numba.int64), generate

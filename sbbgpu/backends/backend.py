@@ -27,6 +27,12 @@ class Backend(Protocol):
         points alone. Raises `not_finite` for a value that is not a finite float32.
         """
 
+    def take(self, table: Array, points: Array) -> Array:
+        """A new table of some of the points, given as integers on the host or this device."""
+
+    def nonzero(self, row: Array) -> Array:
+        """The positions, in ascending order and on the device, where a table's row is not 0."""
+
     def lower(self, jobs: Jobs) -> Tape:
         """Build the tape that suits this device."""
 

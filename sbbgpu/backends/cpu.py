@@ -7,6 +7,8 @@ import numpy as np
 
 from sbbgpu.backends.backend import not_finite
 from sbbgpu.backends.cpu_loops import (
+    CONVERT,
+    COPY,
     LANES,
     add_measure,
     fill_constant,
@@ -22,7 +24,6 @@ from sbbgpu.programs.lowering import Jobs, lower
 from sbbgpu.programs.tape import CLOSE, CONSTANT, EMIT, FEATURE, OFFER, OPEN, Tape, Target
 
 TARGET = Target(segment_steps=2048)
-STORE_FLOATS, STORE_INTEGERS = -1, -2  # sinks; those from 0 up index `MEASURES`
 
 _TILE = 1024  # points; a slot is then 4 KiB, so the busy ones stay in L1
 _SLOT_VALUES = 1 << 17  # all slots together stay near the size of L2
@@ -32,7 +33,7 @@ _COPY_VALUES = 1 << 16
 
 
 @helper
-def _locate(
+def locate(
     kind: int, field: int, slots: int, slot_pitch: int, features: int, pitch: int, buffer: int
 ) -> tuple[int, int]:
     """An operand's address and stride, in bytes."""
@@ -56,8 +57,9 @@ def interpret(
 ) -> None:
     """Run whole segments on points `start` (a multiple of `LANES`) to `stop`.
 
-    Job `j` goes to the row at address `out + j * out_pitch`: its values, or its int64 sums over
-    the table at address `columns`. The scratch memory is this call's own.
+    Job `j` goes to the row at address `out + j * out_pitch`: for a negative `sink`, its values,
+    stored in that manner; otherwise its int64 sums of `MEASURES[sink]` over the table at address
+    `columns`. The scratch memory is this call's own.
     """
     tile = min(_TILE, max(2 * LANES, _SLOT_VALUES // (n_slots + 2)), stop - start + LANES - 1)
     tile &= -LANES
@@ -67,6 +69,7 @@ def interpret(
     best = buffers + 8 * LANES
     choice = best + slot_pitch
     slots = choice + slot_pitch
+    ahead = limit = best  # the part of the next output row to prefetch while computing
     for first in range(start, stop, tile):
         count = min(tile, stop - first)
         padded = (count + LANES - 1) & -LANES
@@ -76,25 +79,28 @@ def interpret(
             op, kinds = np.int64(step["op"]), np.int64(step["kinds"])
             dest = slots + step["dest"] * slot_pitch
             a, b = np.int64(step["a"]), np.int64(step["b"])
-            a, a_stride = _locate(kinds & 15, a, slots, slot_pitch, features, pitch, buffers)
+            a, a_stride = locate(kinds & 15, a, slots, slot_pitch, features, pitch, buffers)
             if op == EMIT:
                 row = out + b * out_pitch
                 if sink >= 0:
                     add_measure((sink, row, a, a_stride, columns + 4 * first, pitch, padded))
                 else:
-                    store_row((row + 4 * first, a, a_stride, count, STORE_FLOATS - sink))
+                    store_row((row + 4 * first, a, a_stride, count, sink))
+                    ahead = row + out_pitch + 4 * first
+                    limit = ahead + 3 * padded
                 continue
             spare = buffers + 4 * LANES
-            b, b_stride = _locate(kinds >> 4, b, slots, slot_pitch, features, pitch, spare)
+            b, b_stride = locate(kinds >> 4, b, slots, slot_pitch, features, pitch, spare)
             if op < CLOSE:
-                run_operator((op, dest, a, a_stride, b, b_stride, step["k"], padded))
+                run_operator((op, dest, a, a_stride, b, b_stride, step["k"], padded, ahead))
+                ahead = min(ahead + padded, limit)
             elif op == OFFER:
                 run_offer((a, a_stride, b, b_stride, best, choice, padded))
             elif op == OPEN:
-                store_row((best, a, a_stride, padded, 0))
-                store_row((choice, b, b_stride, padded, 0))
+                store_row((best, a, a_stride, padded, COPY))
+                store_row((choice, b, b_stride, padded, COPY))
             else:
-                store_row((dest, choice, 4, padded, 0))
+                store_row((dest, choice, 4, padded, COPY))
     scratch[0] = 0  # keeps the array alive until here; all other uses go by address
 
 
@@ -110,6 +116,20 @@ def _clean_table(table: np.ndarray, start: int, stop: int) -> bool:
     return strays == 0
 
 
+@jit
+def _gather(table: np.ndarray, points: np.ndarray, taken: np.ndarray) -> None:
+    for column in range(len(table)):
+        for i in range(len(points)):
+            taken[column, i] = table[column, np.uint64(points[i])]
+
+
+@jit
+def zero_table(n_columns: int, n_points: int) -> np.ndarray:
+    """Numba aligns it to 32 bytes. Long rows get an odd number of vectors, to spread cache use."""
+    n_vectors = (n_points + LANES - 1) // LANES
+    return np.zeros((n_columns, (n_vectors | (n_vectors > 8)) * LANES), np.float32)
+
+
 class Cpu:
     """The `Backend` for up to `n_threads` cores."""
 
@@ -123,11 +143,7 @@ class Cpu:
 
     def place(self, X: Any) -> np.ndarray:
         n_points, n_columns = X.shape
-        # An odd number of vectors per row spreads the rows over the cache's sets.
-        pitch = (-(-n_points // LANES) | 1) * LANES
-        memory = np.zeros(n_columns * pitch + 16, np.float32)
-        offset = -memory.ctypes.data // 4 % 16
-        table = memory[offset : offset + n_columns * pitch].reshape(n_columns, pitch)
+        table = zero_table(n_columns, n_points)
         block = max(LANES, _COPY_VALUES // n_columns)  # transposed while in the cache
         with np.errstate(over="ignore"):
             for start in range(0, n_points, block):
@@ -138,11 +154,19 @@ class Cpu:
                     raise not_finite(start + point, column)
         return table
 
+    def take(self, table: np.ndarray, points: np.ndarray) -> np.ndarray:
+        taken = zero_table(len(table), len(points))
+        _gather(table, points, taken)
+        return taken
+
+    def nonzero(self, row: np.ndarray) -> np.ndarray:
+        return (row != 0).nonzero()[0]
+
     def lower(self, jobs: Jobs) -> Tape:
         return lower(jobs, TARGET)
 
     def store(self, tape: Tape, table: np.ndarray, out: np.ndarray) -> None:
-        sink = STORE_FLOATS if out.dtype == np.float32 else STORE_INTEGERS
+        sink = CONVERT if out.dtype == np.int32 else COPY
         address, pitch = out.ctypes.data, out.strides[0]
 
         def work(steps: np.ndarray, start: int, stop: int) -> None:

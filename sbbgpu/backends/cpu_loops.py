@@ -21,6 +21,8 @@ LANES = 32  # LLVM splits this into as many machine vectors as it takes
 _SUM_LANES = 16  # narrower, so that the running sums stay in registers
 _LONG = ir.IntType(64)
 
+COPY, CONVERT = -1, -2  # how `store_row` writes: as float32, or as int32
+
 
 def _kernel(*argument_types: Any) -> Callable[[Callable[..., None]], Any]:
     """Turn `function(emitter, *LLVM arguments)` into an intrinsic that returns nothing."""
@@ -74,13 +76,16 @@ def fill_constant(context: Any, builder: ir.IRBuilder, address: Any, bits: Any) 
     builder.store(vector, _pointer(builder, address, emitter.int), align=4)
 
 
-@_kernel(_I64, _I64, _I64, _I64, _I64, _I64, _F32, _I64)
+@_kernel(*[_I64] * 6, _F32, _I64, _I64)
 def run_operator(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
-    op, dest, r, r_stride, y, y_stride, k, count = arguments
+    """Apply an operator, and meanwhile prefetch `count` bytes for writing at address `ahead`."""
+    op, dest, r, r_stride, y, y_stride, k, count, ahead = arguments
     emitter = Emitter(context, builder, LANES)
+    operands = [(dest, _DENSE), (r, r_stride), (y, y_stride), (ahead, _LONG(1))]
     for operator in switch(builder, op, OPERATORS):
         inputs = {"k": emitter.splat(k)}
-        for at in _vectors(emitter, count, [(dest, _DENSE), (r, r_stride), (y, y_stride)]):
+        for at in _vectors(emitter, count, operands):
+            emitter.call("llvm.prefetch.p0", ir.VoidType(), at[3], INT(1), INT(2), INT(1))
             inputs.update(r=builder.load(at[1], align=4), y=builder.load(at[2], align=4))
             builder.store(emitter.emit([operator.graph], inputs)[0], at[0], align=4)
 
@@ -98,26 +103,30 @@ def run_offer(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
 
 @_kernel(*[_I64] * 5)
 def store_row(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
-    """Copy exactly `count` values, as they are or converted to int32."""
-    dest, source, stride, count, as_integers = arguments
-    emitter = Emitter(context, builder, LANES)
-    whole = builder.and_(count, _LONG(-LANES))
-    for convert in switch(builder, as_integers, {0: builder.bitcast, 1: builder.fptosi}):
+    """Write exactly `count` values, in the manner `COPY` or `CONVERT`."""
+    dest, source, stride, count, manner = arguments
+    b, emitter = builder, Emitter(context, builder, LANES)
 
-        def load(pointer: Any, convert: Any = convert) -> Any:
-            return builder.bitcast(
-                convert(builder.load(pointer, align=4), emitter.int), emitter.float
-            )
+    def at(address: Any, step: Any, point: Any) -> Any:
+        return _pointer(b, b.add(address, b.mul(point, step)), emitter.float)
 
-        with builder.if_then(builder.icmp_signed(">", whole, _LONG(0))):
-            for at in _vectors(emitter, whole, [(dest, _DENSE), (source, stride)]):
-                builder.store(load(at[1]), at[0], align=4)
-        with builder.if_then(builder.icmp_signed("<", whole, count)):
-            rest = _pointer(builder, builder.add(source, builder.mul(whole, stride)), emitter.float)
-            spare = cgutils.alloca_once(builder, emitter.float)
-            builder.store(load(rest), spare)
-            target = _pointer(builder, builder.add(dest, builder.mul(whole, _DENSE)), FLOAT)
-            cgutils.raw_memcpy(builder, target, spare, builder.sub(count, whole), 4)
+    def move(origin: Any, target: Any, converts: bool) -> None:
+        values = b.load(origin, align=4)
+        if converts:
+            values = b.bitcast(b.fptosi(values, emitter.int), emitter.float)
+        b.store(values, target, align=4)
+
+    for converts in switch(b, manner, {COPY: False, CONVERT: True}):
+        last = b.sub(count, _LONG(LANES))
+        with b.if_else(b.icmp_signed("<", last, _LONG(0))) as (short, long):
+            with short:
+                spare = cgutils.alloca_once(b, emitter.float)
+                move(_pointer(b, source, emitter.float), spare, converts)
+                cgutils.raw_memcpy(b, _pointer(b, dest, FLOAT), spare, count, 4)
+            with long:  # the last vector may overlap the one before
+                for origin, target in _vectors(emitter, last, [(source, stride), (dest, _DENSE)]):
+                    move(origin, target, converts)
+                move(at(source, stride, last), at(dest, _DENSE, last), converts)
 
 
 @_kernel(*[_I64] * 7)

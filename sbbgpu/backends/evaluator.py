@@ -9,6 +9,7 @@ from sbbgpu.backends.devices import choose_backend
 from sbbgpu.backends.measures import HITS, TERM_LIMIT
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.programs import Programs
+from sbbgpu.programs.tape import Tape
 from sbbgpu.programs.teams import MAX_INDEX, Teams, TeamsLike, as_indices
 
 
@@ -67,8 +68,11 @@ class Evaluator:
         The result goes to `out`, a host or device array, if that is given. Otherwise it is a new
         NumPy array or, with `on_device`, a new array on the evaluator's device.
         """
-        jobs = Jobs(self._code(programs), np.arange(len(programs), dtype=np.int32))
-        return self._store(jobs, np.float32, out, on_device)
+        code = self._code(programs)
+        if self.device not in programs.tapes:
+            jobs = Jobs(code, np.arange(len(code), dtype=np.int32))
+            programs.tapes[self.device] = self.backend.lower(jobs)
+        return self._store(programs.tapes[self.device], np.float32, out, on_device)
 
     def winners(
         self, programs: Programs, teams: TeamsLike, out: Array = None, *, on_device: bool = False
@@ -77,7 +81,7 @@ class Evaluator:
 
         Of equal bids, the one listed first in the team wins. For `out` and `on_device`, see `bids`.
         """
-        return self._store(self._team_jobs(programs, teams, None, None), np.int32, out, on_device)
+        return self._store(self._team_tape(programs, teams, None, None), np.int32, out, on_device)
 
     def choices(
         self,
@@ -94,8 +98,8 @@ class Evaluator:
         `actions` has one integer per program. A negative action `~t` leaves the choice to team
         `t`, which must come earlier in `teams`. `roots` limits the result to some of the teams.
         """
-        jobs = self._team_jobs(programs, teams, actions, roots)
-        return self._store(jobs, np.int32, out, on_device)
+        tape = self._team_tape(programs, teams, actions, roots)
+        return self._store(tape, np.int32, out, on_device)
 
     def scores(
         self, programs: Programs, teams: TeamsLike, actions: Any, *, roots: Any = None
@@ -106,7 +110,7 @@ class Evaluator:
         """
         if self._targets is None:
             raise ValueError("scores needs labels: use Evaluator(X, labels=...)")
-        tape = self.backend.lower(self._team_jobs(programs, teams, actions, roots))
+        tape = self._team_tape(programs, teams, actions, roots)
         sums = self.backend.sums(tape, self.table, HITS, self._targets)
         return _join_digits(sums) / self._total_weight
 
@@ -120,7 +124,7 @@ class Evaluator:
             )
         return programs.code
 
-    def _team_jobs(self, programs: Programs, teams: TeamsLike, actions: Any, roots: Any) -> Jobs:
+    def _team_tape(self, programs: Programs, teams: TeamsLike, actions: Any, roots: Any) -> Tape:
         code = self._code(programs)
         teams = Teams.of(teams, len(code))
         results = teams.members
@@ -129,16 +133,16 @@ class Evaluator:
         roots = as_indices(
             np.arange(len(teams)) if roots is None else roots, "roots", 0, len(teams)
         )
-        return Jobs(code, ~roots, teams.members, teams.starts, results)
+        return self.backend.lower(Jobs(code, ~roots, teams.members, teams.starts, results))
 
-    def _store(self, jobs: Jobs, dtype: type, out: Array, on_device: bool) -> Array:
-        shape = (len(jobs.roots), self.n_points)
+    def _store(self, tape: Tape, dtype: type, out: Array, on_device: bool) -> Array:
+        shape = (tape.n_jobs, self.n_points)
         if out is None:
             out = self.backend.empty(shape, dtype) if on_device else np.empty(shape, dtype)
         else:
             self._check_out(out, shape, dtype)
         if shape[0]:
-            self.backend.store(self.backend.lower(jobs), self.table, out)
+            self.backend.store(tape, self.table, out)
         return out
 
     def _check_out(self, out: Array, shape: tuple[int, int], dtype: type) -> None:

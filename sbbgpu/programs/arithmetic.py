@@ -19,7 +19,7 @@ _SQRT_HALF_BITS = 0x3F3504F3
 _EXP = (1.0, 1.0, 0.4999923, 0.16667117, 0.04189028, 0.008312353)
 _LOG = (-0.4999999, 0.33333945, -0.25001776, 0.1996224, -0.16570313, 0.14916354, -0.14307722,
         0.08738798)  # fmt: skip
-_SIN = (-0.16666658, 0.008333025, -0.00019806193, 2.5976924e-06)
+_SIN = (1.0, -0.16666658, 0.008333024, -0.00019806217, 2.5975992e-06)  # peaks at exactly 1
 
 
 def clean(x: Value) -> Value:
@@ -63,7 +63,6 @@ def cos(x: Value) -> Value:
     turns = (rounded - ROUNDER) - 0.5
     for part in _PI:
         r = fma(turns, -part, r)
-    square = r * r
-    sine = fma(_polynomial(square, _SIN), square * r, r)
+    sine = r * _polynomial(r * r, _SIN)
     result = from_bits(bits(sine) + (bits(rounded) << 31))
     return select(magnitude > 2.0**20, 0.0, result)

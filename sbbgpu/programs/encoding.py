@@ -59,15 +59,18 @@ def inspect(instructions: np.ndarray) -> tuple[int, int, int]:
 def find_effective(program: np.ndarray, positions: np.ndarray) -> int:
     """Count the instructions that can affect r0, and list them in `positions`, last first.
 
-    The loop has no branches, because which instructions are introns is unpredictable.
+    The main loop has no branches, because which instructions are introns is unpredictable.
     """
+    length = len(program)
+    while length and program[np.uint64(length - 1)]["op"] == 0:
+        length -= 1
     needed = 1  # a bit per register
     count = 0
-    for position in range(len(program) - 1, -1, -1):
-        instruction = program[position]
-        op, dest = np.int64(instruction["op"]), np.int64(instruction["dest"]) & 63
+    for position in range(length - 1, -1, -1):
+        instruction = program[np.uint64(position)]
+        op, dest = np.int64(instruction["op"]) & 63, np.int64(instruction["dest"]) & 63
         effective = (needed >> dest) & (op != 0)
-        positions[count] = position
+        positions[np.uint64(count)] = position
         count += effective
         needed &= ~((effective & ~(READS_R >> op)) << dest)
         needed |= (effective & (instruction["mode"] == REGISTER)) << (instruction["source"] & 63)
@@ -75,18 +78,19 @@ def find_effective(program: np.ndarray, positions: np.ndarray) -> int:
 
 
 @helper
-def copy_effective(program: np.ndarray, target: np.ndarray, positions: np.ndarray) -> int:
-    """Copy the effective instructions to the front of `target`, and return their number."""
-    count = find_effective(program, positions)
-    for i in range(count):
-        target[i] = program[positions[count - 1 - i]]
-    return count
+def differ(a: np.void, b: np.void) -> bool:
+    """Whether two instructions differ in any field."""
+    kind = (a["op"] != b["op"]) | (a["dest"] != b["dest"]) | (a["mode"] != b["mode"])
+    return kind | (a["source"] != b["source"]) | (a["constant"] != b["constant"])
 
 
 @jit
 def strip_introns(code: np.ndarray, target: np.ndarray, positions: np.ndarray) -> int:
-    """Apply `copy_effective` to every row, and return the longest result's length."""
+    """Copy each row's effective instructions to the front of `target`'s. Return the most in one."""
     longest = 0
     for row in range(len(code)):
-        longest = max(longest, copy_effective(code[row], target[row], positions))
+        count = find_effective(code[row], positions)
+        for i in range(count):
+            target[row, i] = code[row, positions[count - 1 - i]]
+        longest = max(longest, count)
     return longest

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sbbgpu.jit import helper, jit
-from sbbgpu.programs.encoding import FEATURE as FEATURE_MODE
+from sbbgpu.jit import helper, jit, pick
 from sbbgpu.programs.encoding import MAX_REGISTERS, REGISTER, find_effective
 from sbbgpu.programs.llvm import apply_operator, clean_scalar
 from sbbgpu.programs.operators import READS_K, READS_R, opcode_set
@@ -29,15 +28,14 @@ from sbbgpu.programs.tape import (
 )
 
 _LOW = 0xFFFFFFFF
-_ZERO = CONSTANT << 32
+_ZERO = CONSTANT << 32  # as a mask, the bit that only constants have
 _GIVES_Y = opcode_set(lambda operator: operator.if_r_zero == "y")
 _GIVES_R = opcode_set(lambda operator: operator.if_y_zero == "r")
 _ZERO_IF_R = opcode_set(lambda operator: operator.if_r_zero == "0")
 _ZERO_IF_Y = opcode_set(lambda operator: operator.if_y_zero == "0")
 
-_OP, _A, _B, _USE = range(4)  # a node's fields; `_OP` has the constant's bits in its high half
-_OPCODE = 0xFF
-_BRIEF = 0x100  # in `_OP`: the value is last read before another result is made
+_OP, _A, _B, _PLACE = range(4)  # a node's fields; `_OP` has the constant's bits in its high half
+_UNUSED, _NO_SLOT = -2, -1  # in `_PLACE`, otherwise a slot
 _NO_INDICES = np.zeros(0, np.int32)
 _NO_STARTS = np.zeros(1, np.int64)
 
@@ -61,7 +59,7 @@ class _Graph(NamedTuple):
     """The segment being built."""
 
     nodes: np.ndarray
-    table: np.ndarray  # open addressing over (serial number of the segment << 32 | node)
+    table: np.ndarray  # by hash, the node last seen with it; a collision only loses some sharing
     known: np.ndarray  # per program, then per team: the segment that last built it, and its value
     registers: np.ndarray
     positions: np.ndarray  # scratch for `find_effective`
@@ -83,65 +81,57 @@ def _number(reference: int) -> np.float32:
 
 
 @helper
+def _set(nodes: np.ndarray, node: int, op: int, a: int, b: int) -> None:
+    fields = nodes[np.uint64(node)]
+    fields[_OP], fields[_A], fields[_B], fields[_PLACE] = op, a, b, _UNUSED
+
+
+@helper
 def _append(graph: _Graph, op: int, a: int, b: int) -> int:
-    node = graph.state[_SIZE]
-    graph.state[_SIZE] = node + 1
-    graph.nodes[node, _OP] = op
-    graph.nodes[node, _A] = a
-    graph.nodes[node, _B] = b
-    graph.nodes[node, _USE] = 0
-    return node
+    _set(graph.nodes, graph.state[_SIZE], op, a, b)
+    graph.state[_SIZE] += 1
+    return graph.state[_SIZE] - 1
 
 
 @helper
 def _add_program(graph: _Graph, code: np.ndarray, index: int) -> int:
     """Return the reference to a program's bid, adding only the nodes that the segment lacks."""
-    nodes, table, registers = graph.nodes, graph.table, graph.registers
-    serial = graph.state[_SERIAL]
-    share = graph.state[_SHARE]
-    if share and graph.known[index, 0] == serial:
-        return graph.known[index, 1]
+    nodes, table, registers, known = graph.nodes, graph.table, graph.registers, graph.known[index]
+    size, serial, share = graph.state[_SIZE], graph.state[_SERIAL], graph.state[_SHARE]
+    if share and known[0] == serial:
+        return known[1]
     program = code[index]
     written = 0  # a bit per register
     for i in range(find_effective(program, graph.positions) - 1, -1, -1):
-        instruction = program[graph.positions[i]]
-        op, dest = np.int64(instruction["op"]), np.int64(instruction["dest"])
+        instruction = program[np.uint32(graph.positions[np.uint64(i)])]
+        op, dest = np.int64(instruction["op"]) & 63, np.int64(instruction["dest"]) & 63
         mode, source = instruction["mode"], np.int64(instruction["source"])
         constant = _constant(clean_scalar(instruction["constant"]))
-        k = constant & _LOW if (READS_K >> op) & 1 else 0
-        r, y = registers[dest], registers[source & 63]
-        r = r if (READS_R >> op) & (written >> dest) & 1 else _ZERO
-        y = y if (written >> (source & 63)) & 1 else _ZERO
-        y = y if mode == REGISTER else FEATURE << 32 | source if mode == FEATURE_MODE else constant
+        k = pick((READS_K >> op) & 1, constant & _LOW, 0)
+        r = pick((READS_R >> op) & (written >> dest) & 1, registers[dest], _ZERO)
+        y = pick((written >> (source & 63)) & 1, registers[source & 63], _ZERO)
+        y = pick(mode == REGISTER, y, pick(mode == FEATURE, FEATURE << 32 | source, constant))
         written |= 1 << dest
+        if r & y & _ZERO:
+            registers[dest] = _constant(apply_operator(op, _number(r), _number(y), _number(k)))
+            continue
 
         r_is_zero, y_is_zero = r == _ZERO, y == _ZERO
-        if (r >> 32 == CONSTANT) & (y >> 32 == CONSTANT):
-            result = _constant(apply_operator(op, _number(r), _number(y), _number(k)))
-        elif (_ZERO_IF_R >> op) & r_is_zero | (_ZERO_IF_Y >> op) & y_is_zero:
-            result = _ZERO
-        elif (_GIVES_Y >> op) & r_is_zero | (_GIVES_R >> op) & y_is_zero:
-            result = y if r_is_zero else r
-        elif not share:
-            result = _append(graph, op | k << 32, r, y)
-        else:
-            key = op | k << 32
-            mixed = key * 0x2545F4914F6CDD1D + r * 0x5851F42D4C957F2D + y * 0x1E3779B97F4A7C15
-            at = (mixed >> 40) & (len(table) - 1)
-            while True:
-                if table[at] >> 32 != serial:
-                    result = _append(graph, key, r, y)
-                    table[at] = serial << 32 | result
-                    break
-                result = table[at] & _LOW
-                node = nodes[result]
-                if (node[_OP] == key) & (node[_A] == r) & (node[_B] == y):
-                    break
-                at = (at + 1) & (len(table) - 1)
-        registers[dest] = result
-    graph.known[index, 0] = serial
-    graph.known[index, 1] = registers[0] if written & 1 else _ZERO
-    return graph.known[index, 1]
+        is_zero = (_ZERO_IF_R >> op) & r_is_zero | (_ZERO_IF_Y >> op) & y_is_zero
+        is_trivial = is_zero | (_GIVES_Y >> op) & r_is_zero | (_GIVES_R >> op) & y_is_zero
+        key = op | k << 32
+        mixed = key * 0x2545F4914F6CDD1D + r * 0x5851F42D4C957F2D + y * 0x1E3779B97F4A7C15
+        at = np.uint64((mixed >> 40) & (len(table) - 1))
+        seen = np.int64(table[at])
+        _set(nodes, size, key, r, y)  # it stays only if `size` grows
+        twin = nodes[np.uint64(seen)]
+        is_shared = share & (seen < size) & ((twin[_OP] ^ key | twin[_A] ^ r | twin[_B] ^ y) == 0)
+        table[at] = node = pick(is_shared | is_trivial, seen, size)
+        size += 1 - (is_shared | is_trivial)
+        registers[dest] = pick(is_trivial, pick(is_zero, _ZERO, pick(r_is_zero, y, r)), node)
+    graph.state[_SIZE] = size
+    known[0], known[1] = serial, pick(written & 1, registers[0], _ZERO)
+    return known[1]
 
 
 @helper
@@ -174,66 +164,51 @@ def _add_team(graph: _Graph, jobs: Jobs, root: int) -> int:
 
 
 @helper
-def _mark_uses(nodes: np.ndarray, size: int) -> None:
-    """Set each node's `_USE` to the last node that reads it, or 0, and flag `_BRIEF` nodes."""
-    next_result = size
-    for index in range(size - 1, -1, -1):
-        use = nodes[index, _USE]
-        if use:
-            nodes[index, _OP] |= _BRIEF * (use <= next_result)
-            next_result = index
-        if use or nodes[index, _OP] & _OPCODE >= OPEN:
-            for side in (_A, _B):
-                reference = nodes[index, side]
-                is_node = reference >> 32 == SLOT
-                operand = reference if is_node else index
-                nodes[operand, _USE] = max(nodes[operand, _USE], index * is_node)
+def _read(
+    nodes: np.ndarray, free: np.ndarray, n_free: int, reader: int, reference: int, latest: int
+) -> tuple[int, int, int]:
+    """An operand's kind and field, and the new `n_free`. A node's last reader gives it a slot."""
+    is_node, is_latest = reference >> 32 == SLOT, reference == latest
+    operand = nodes[np.uint64(pick(is_node, reference, reader))]
+    takes_slot = is_node & (operand[_PLACE] < 0) & (not is_latest)
+    n_free -= takes_slot
+    place = pick(takes_slot, free[np.uint64(n_free)], max(operand[_PLACE], _NO_SLOT))
+    operand[_PLACE] = place
+    return pick(is_latest, PREVIOUS, reference >> 32), pick(is_node, place, reference), n_free
 
 
 @helper
 def _write_segment(
     graph: _Graph, steps: np.ndarray, count: int, accumulator: bool
 ) -> tuple[int, int]:
-    """Append the live nodes to `steps[:count]`. Return the new count and the slots used."""
-    nodes, free = graph.nodes, graph.stack
-    _mark_uses(nodes, graph.state[_SIZE])
-    n_slots = n_free = 0
-    latest = -1
-    for index in range(graph.state[_SIZE]):
-        op = nodes[index, _OP] & _OPCODE
-        if nodes[index, _USE] == 0 and op < OPEN:
+    """Append the nodes in use to `steps[:count]`. Return the new count and the slots used."""
+    nodes, free, size = graph.nodes, graph.stack, graph.state[_SIZE]
+    n_free = fewest_free = size
+    for i in range(size):
+        free[i] = size - 1 - i
+    first = count + size
+    for index in range(size - 1, -1, -1):
+        node = nodes[np.uint64(index)]
+        op, dest = node[_OP] & _LOW, node[_PLACE]
+        if (dest == _UNUSED) & (op < OPEN):
             continue
-        step = steps[count]
-        kinds = 0
-        for side in (_A, _B):
-            reference = nodes[index, side]
-            kind, value = reference >> 32, reference & _LOW
-            if kind == SLOT:
-                value = nodes[reference, _OP]  # a written node keeps its slot there
-                is_last = (nodes[reference, _USE] == index) & (value >= 0)
-                if accumulator and reference == latest:
-                    kind = PREVIOUS
-                free[n_free] = value
-                n_free += is_last & ((side == _A) | (reference != nodes[index, _A]))
-            if side == _A:
-                step["a"] = value
-            else:
-                step["b"] = value
-            kinds |= kind << 4 * (side - _A)
-        step["op"] = op
-        step["kinds"] = kinds
-        step["k"] = _number(nodes[index, _OP] >> 32)
-        slot = -1
-        if op < OPEN and not (accumulator and nodes[index, _OP] & _BRIEF):
-            if n_free == 0:
-                free[0] = n_slots
-                n_free, n_slots = 1, n_slots + 1
-            n_free -= 1
-            slot = free[n_free]
-        step["dest"] = nodes[index, _OP] = slot
-        latest = index if op < OPEN else latest
-        count += 1
-    return count, n_slots
+        free[np.uint64(n_free)] = dest
+        n_free += dest >= 0
+        latest = index - 1 if accumulator else -1
+        while latest >= 0 and nodes[latest, _OP] & _LOW >= OPEN:
+            latest -= 1
+        first -= 1
+        step = steps[np.uint64(first)]
+        a_kind, step["a"], n_free = _read(nodes, free, n_free, index, node[_A], latest)
+        b_kind, step["b"], n_free = _read(nodes, free, n_free, index, node[_B], latest)
+        fewest_free = min(fewest_free, n_free)
+        step["op"], step["kinds"] = op, a_kind | b_kind << 4
+        step["dest"], step["k"] = max(dest, _NO_SLOT), _number(node[_OP] >> 32)
+    n_steps = count + size - first
+    if first > count:
+        for i in range(n_steps):
+            steps[np.uint64(count + i)] = steps[np.uint64(first + i)]
+    return count + n_steps, size - fewest_free
 
 
 @jit
@@ -249,11 +224,11 @@ def lower_into(
         largest_job = min(largest_job, 1 + n_teams + n_members + width * n_programs)
     capacity = largest_job + min(target.segment_steps, largest_job * len(jobs.roots))
     table_size = 16
-    while table_size < 2 * min(capacity, width * n_programs):
+    while table_size < min(4 * min(capacity, width * n_programs), 1 << 16):
         table_size *= 2
     graph = _Graph(
-        np.empty((capacity, 4), np.int64),
-        np.zeros(table_size, np.int64),
+        np.empty((capacity + 1, 4), np.int64),
+        np.zeros(table_size, np.int32),
         np.zeros((n_programs + n_teams, 2), np.int64),
         np.empty(MAX_REGISTERS, np.int64),
         np.empty(width, np.int32),
@@ -281,8 +256,12 @@ def lower_into(
 
 def lower(jobs: Jobs, target: Target) -> Tape:
     """Build the tape that answers `jobs`."""
+    if jobs.code.flags.writeable:  # Numba would compile again for a writable array
+        jobs = jobs._replace(code=jobs.code.view())
+        jobs.code.flags.writeable = False
     segments = np.empty((len(jobs.roots) + 1, 2), np.int64)
-    capacity = jobs.code.size + 2 * (len(jobs.roots) + len(jobs.members))
+    capacity = min(jobs.code.size, jobs.code.shape[1] * (len(jobs.roots) + len(jobs.members)))
+    capacity += 2 * (len(jobs.roots) + len(jobs.members))
     while True:  # programs that several segments need can outgrow the first guess
         steps = np.empty(capacity, STEP)
         n_segments, n_slots = lower_into(jobs, target, steps, segments)

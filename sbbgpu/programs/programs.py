@@ -16,7 +16,10 @@ from sbbgpu.programs.encoding import (
     strip_introns,
 )
 from sbbgpu.programs.operators import OPCODES
+from sbbgpu.programs.tape import Tape
 from sbbgpu.programs.text import format_program, parse_program
+
+_OPAQUE = np.dtype(f"V{INSTRUCTION.itemsize}")  # NumPy copies these faster than records
 
 
 class Programs:
@@ -50,7 +53,7 @@ class Programs:
             raise ValueError(
                 f"code must have shape (programs, width up to {MAX_LENGTH:,}), not {code.shape}"
             )
-        instructions = np.frombuffer(code.tobytes(), INSTRUCTION)
+        instructions = np.frombuffer(code.view(_OPAQUE).tobytes(), INSTRUCTION)
         position, faults, n_features = inspect(instructions)
         if faults:
             row, column = divmod(position, code.shape[1])
@@ -58,6 +61,7 @@ class Programs:
             raise ValueError(f"program {row}, instruction {column} {code[row, column]}: {reason}")
         self.code = instructions.reshape(code.shape)
         self.n_features: int = n_features
+        self.tapes: dict[str, Tape] = {}  # by device: the lowered form that `bids` last used
 
     @classmethod
     def parse(cls, texts: str | Iterable[str]) -> Programs:

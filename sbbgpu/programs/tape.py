@@ -24,7 +24,7 @@ import numpy as np
 STEP = np.dtype(
     [("op", "u1"), ("kinds", "u1"), ("dest", "<i2"), ("a", "<i4"), ("b", "<i4"), ("k", "<f4")]
 )  # `kinds` holds a's kind in its low four bits and b's in the high four
-SLOT, FEATURE, CONSTANT, PREVIOUS = range(4)
+SLOT, FEATURE, CONSTANT, PREVIOUS = range(4)  # the first three match an instruction's modes
 CLOSE, OPEN, OFFER, EMIT = range(60, 64)
 MAX_SLOTS = 2**15 - 1
 

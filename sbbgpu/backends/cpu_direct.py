@@ -1,0 +1,46 @@
+"""Single programs and auctions for compiled callers. On a few points they beat a tape.
+
+All arrays are CPU tables for the same number of points.
+"""
+
+import numpy as np
+
+from sbbgpu.backends.cpu import locate
+from sbbgpu.backends.cpu_loops import COPY, LANES, fill_constant, run_offer, run_operator, store_row
+from sbbgpu.jit import helper
+from sbbgpu.programs.encoding import CONSTANT
+from sbbgpu.programs.llvm import clean_scalar
+
+
+@helper
+def run_program(program: np.ndarray, table: np.ndarray, registers: np.ndarray) -> None:
+    """Leave the bids of a program without padding in `registers[0]`. The last row is scratch."""
+    count, pitch = table.shape[1], table.strides[0]
+    features, first = np.int64(table.ctypes.data), np.int64(registers.ctypes.data)
+    spare = first + (len(registers) - 1) * pitch
+    for address in range(first, spare, 4 * LANES):
+        fill_constant((address, 0))
+    for i in range(len(program)):
+        instruction = program[i]
+        mode, k = np.int64(instruction["mode"]), clean_scalar(instruction["constant"])
+        bits = np.float32(k).view(np.int32)
+        field = np.int64(bits if mode == CONSTANT else instruction["source"])
+        y, stride = locate(mode, field, first, pitch, features, pitch, spare)
+        dest = first + instruction["dest"] * pitch
+        run_operator((np.int64(instruction["op"]), dest, dest, 4, y, stride, k, count, dest))
+
+
+@helper
+def run_auction(bids: np.ndarray, members: np.ndarray, result: np.ndarray) -> None:
+    """Leave the winners' places in `members` in `result[0]`. Two more rows are scratch."""
+    count, pitch = bids.shape[1], bids.strides[0]
+    choice = np.int64(result.ctypes.data)
+    best, tag = choice + pitch, choice + 2 * pitch
+    for seat in range(len(members)):
+        bid = np.int64(bids.ctypes.data) + members[seat] * pitch
+        fill_constant((tag, np.float32(seat).view(np.int32)))
+        if seat:
+            run_offer((bid, 4, tag, 0, best, choice, count))
+        else:
+            store_row((best, bid, 4, count, COPY))
+            store_row((choice, tag, 0, count, COPY))

@@ -1,0 +1,97 @@
+"""Random programs, and the mutations of one program. A program is `program[:length]`."""
+
+import numpy as np
+
+from sbbgpu.evolution.random import below, uniform
+from sbbgpu.evolution.settings import Settings
+from sbbgpu.jit import helper
+from sbbgpu.programs.encoding import FEATURE
+
+_N_OPERATORS = 8  # the thesis's operators are opcodes 1 to 8
+
+
+@helper
+def delete_instruction(program: np.ndarray, length: int, position: int) -> None:
+    for i in range(position, length - 1):
+        program[i] = program[i + 1]
+    program[length - 1]["op"] = 0
+
+
+@helper
+def make_room(program: np.ndarray, length: int, position: int) -> None:
+    for i in range(length, position, -1):
+        program[i] = program[i - 1]
+
+
+@helper
+def swap_instructions(rng: np.ndarray, program: np.ndarray, length: int) -> None:
+    first = below(rng, length)
+    a, b = program[first], program[(first + 1 + below(rng, length - 1)) % length]
+    a["op"], b["op"] = b["op"], a["op"]
+    a["dest"], b["dest"] = b["dest"], a["dest"]
+    a["mode"], b["mode"] = b["mode"], a["mode"]
+    a["source"], b["source"] = b["source"], a["source"]
+    a["constant"], b["constant"] = b["constant"], a["constant"]
+
+
+@helper
+def _randomise(rng: np.ndarray, instruction: np.void, n_registers: int, n_features: int) -> None:
+    instruction["op"] = 1 + below(rng, _N_OPERATORS)
+    instruction["dest"] = below(rng, n_registers)
+    instruction["mode"] = uniform(rng) < 0.5
+    instruction["source"] = below(rng, n_features if instruction["mode"] else n_registers)
+
+
+@helper
+def _width(count: int) -> int:
+    """The bits that it takes to number `count` things."""
+    bits = 0
+    while 1 << bits < count:
+        bits += 1
+    return bits
+
+
+@helper
+def _flip_bit(rng: np.ndarray, instruction: np.void, n_registers: int, n_features: int) -> None:
+    """Flip one bit of the instruction, as if each field had just the bits that it needs."""
+    n_sources = n_features if instruction["mode"] == FEATURE else n_registers
+    op_bits, dest_bits, source_bits = _width(_N_OPERATORS), _width(n_registers), _width(n_sources)
+    bit = below(rng, op_bits + dest_bits + source_bits + 1)
+    if bit < op_bits:
+        instruction["op"] = 1 + ((instruction["op"] - 1) ^ 1 << bit)
+    elif bit < op_bits + dest_bits:
+        instruction["dest"] = (instruction["dest"] ^ 1 << bit - op_bits) % n_registers
+    elif bit < op_bits + dest_bits + source_bits:
+        instruction["source"] = (instruction["source"] ^ 1 << bit - op_bits - dest_bits) % n_sources
+    else:
+        instruction["mode"] ^= 1
+        instruction["source"] = below(rng, n_features if instruction["mode"] else n_registers)
+
+
+@helper
+def random_program(rng: np.ndarray, program: np.ndarray, n_registers: int, n_features: int) -> int:
+    """Fill a program of uniformly chosen length, and return that length."""
+    length = 1 + below(rng, len(program))
+    for i in range(length):
+        _randomise(rng, program[i], n_registers, n_features)
+    return length
+
+
+@helper
+def mutate_program(
+    rng: np.ndarray, program: np.ndarray, length: int, settings: Settings, n_features: int
+) -> int:
+    """Apply deletion, insertion, a bit flip and a swap, each by chance. Return the new length."""
+    if length > 1 and uniform(rng) < settings.p_delete:
+        delete_instruction(program, length, below(rng, length))
+        length -= 1
+    if length < len(program) and uniform(rng) < settings.p_insert:
+        position = below(rng, length + 1)
+        make_room(program, length, position)
+        _randomise(rng, program[position], settings.n_registers, n_features)
+        length += 1
+    if uniform(rng) < settings.p_mutate:
+        _flip_bit(rng, program[below(rng, length)], settings.n_registers, n_features)
+    if length > 1 and uniform(rng) < settings.p_swap:
+        swap_instructions(rng, program, length)
+    return length
