@@ -13,6 +13,10 @@ FUNCTIONS = {
     "log": lambda y: np.log(np.abs(y)),
     "exp": np.exp,
     "negif": lambda r, y: np.where(r < y, -r, r),
+    "min": np.minimum,
+    "max": np.maximum,
+    "abs": np.abs,
+    "clip": lambda y: np.clip(y, -8.0, 8.0),
 }
 
 

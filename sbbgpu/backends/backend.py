@@ -27,8 +27,11 @@ class Backend(Protocol):
         points alone. Raises `not_finite` for a value that is not a finite float32.
         """
 
-    def take(self, table: Array, points: Array) -> Array:
-        """A new table of some of the points, given as integers on the host or this device."""
+    def take(self, table: Array, columns: np.ndarray, points: Array) -> Array:
+        """A new table of some columns at some points, which may be listed on the device."""
+
+    def fetch(self, array: Array) -> np.ndarray:
+        """A device array's values on the host."""
 
     def nonzero(self, row: Array) -> Array:
         """The positions, in ascending order and on the device, where a table's row is not 0."""

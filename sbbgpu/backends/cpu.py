@@ -117,10 +117,11 @@ def _clean_table(table: np.ndarray, start: int, stop: int) -> bool:
 
 
 @jit
-def _gather(table: np.ndarray, points: np.ndarray, taken: np.ndarray) -> None:
-    for column in range(len(table)):
+def _gather(table: np.ndarray, columns: np.ndarray, points: np.ndarray, taken: np.ndarray) -> None:
+    for row in range(len(columns)):
+        values = table[columns[row]]
         for i in range(len(points)):
-            taken[column, i] = table[column, np.uint64(points[i])]
+            taken[row, i] = values[np.uint64(points[i])]
 
 
 @jit
@@ -154,10 +155,13 @@ class Cpu:
                     raise not_finite(start + point, column)
         return table
 
-    def take(self, table: np.ndarray, points: np.ndarray) -> np.ndarray:
-        taken = zero_table(len(table), len(points))
-        _gather(table, points, taken)
+    def take(self, table: np.ndarray, columns: np.ndarray, points: np.ndarray) -> np.ndarray:
+        taken = zero_table(len(columns), len(points))
+        _gather(table, columns, points, taken)
         return taken
+
+    def fetch(self, array: np.ndarray) -> np.ndarray:
+        return array
 
     def nonzero(self, row: np.ndarray) -> np.ndarray:
         return (row != 0).nonzero()[0]

@@ -61,11 +61,16 @@ class Cuda:
                         raise
             return table
 
-    def take(self, table: Array, points: Array) -> Array:
+    def take(self, table: Array, columns: np.ndarray, points: Array) -> Array:
         with self._device():
-            taken = self._zero_table(len(table), len(points))
-            taken[:, : len(points)] = table[:, self.cupy.asarray(points)]
+            taken = self._zero_table(len(columns), len(points))
+            rows = self.cupy.asarray(columns[:, None])
+            taken[:, : len(points)] = table[rows, self.cupy.asarray(points)]
             return taken
+
+    def fetch(self, array: Array) -> np.ndarray:
+        with self._device():
+            return array.get()
 
     def nonzero(self, row: Array) -> Array:
         with self._device():

@@ -70,8 +70,7 @@ class Evaluator:
         """
         code = self._code(programs)
         if self.device not in programs.tapes:
-            jobs = Jobs(code, np.arange(len(code), dtype=np.int32))
-            programs.tapes[self.device] = self.backend.lower(jobs)
+            programs.tapes[self.device] = self.backend.lower(Jobs.bids(code))
         return self._store(programs.tapes[self.device], np.float32, out, on_device)
 
     def winners(

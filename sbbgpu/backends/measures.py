@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from sbbgpu.programs.arithmetic import ROUNDER
+from sbbgpu.programs.arithmetic import ROUNDER, clip
 from sbbgpu.programs.tracing import Operand, Value, bits, equal, fma, select, variable
 
 TERM_LIMIT = 2**22  # the largest magnitude of one point's term
@@ -50,4 +50,23 @@ def _hits(choice: Value, label: Value, high: Value, low: Value) -> list[tuple[Op
 # The weight of the points whose label is chosen. A weight comes as two digits in base TERM_LIMIT.
 HITS = Measure("hits", ("label", "high", "low"), _hits)
 
-MEASURES = (HITS,)
+
+def _moments(value: Value, slope: Value, curvature: Value) -> list[tuple[Operand, Operand]]:
+    bid = clip(value)
+    weighted = curvature * bid
+    return [(slope, bid), (curvature, bid), (weighted, bid)]
+
+
+# What a Newton step on a clipped bid's scale and offset needs.
+MOMENTS = Measure("moments", ("slope", "curvature"), _moments)
+
+
+def _total(value: Value, weight: Value) -> list[tuple[Operand, Operand]]:
+    whole = fma(value, weight, ROUNDER) - ROUNDER
+    return [(value, weight), (fma(value, weight, 0.0 - whole), float(TERM_LIMIT))]
+
+
+# The weighted sum of the values, as a whole part and a fraction in units of 1 / TERM_LIMIT.
+TOTAL = Measure("total", ("weight",), _total)
+
+MEASURES = (HITS, MOMENTS, TOTAL)

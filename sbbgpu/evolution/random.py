@@ -5,7 +5,7 @@ A generator is a one-element uint64 array, which the functions advance in place.
 
 import numpy as np
 
-from sbbgpu.jit import helper
+from sbbgpu.jit import helper, jit
 
 
 def generator(seed: int) -> np.ndarray:
@@ -31,3 +31,28 @@ def uniform(rng: np.ndarray) -> float:
 def below(rng: np.ndarray, count: int) -> np.int64:
     """An integer in [0, count)."""
     return np.int64(uniform(rng) * count)
+
+
+@helper
+def bell(rng: np.ndarray) -> float:
+    """A roughly normal number, with mean 0 and variance 1."""
+    return 2 * (uniform(rng) + uniform(rng) + uniform(rng)) - 3
+
+
+@jit
+def uniforms(rng: np.ndarray, count: int) -> np.ndarray:
+    values = np.empty(count)
+    for i in range(count):
+        values[i] = uniform(rng)
+    return values
+
+
+def spawn(rng: np.ndarray) -> np.ndarray:
+    """A generator of its own for work that may run on another thread."""
+    return generator(int(uniforms(rng, 1)[0] * 2**53))
+
+
+def draw(rng: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """Indices, with replacement, in proportion to `weights`."""
+    totals = weights.cumsum()
+    return totals.searchsorted(uniforms(rng, count) * totals[-1])

@@ -5,9 +5,9 @@ All take and return clean values: finite, never -0, and 0 or at least 2^-124 in 
 
 from collections.abc import Sequence
 
-from sbbgpu.programs.tracing import Value, bits, fma, from_bits, gate, select, to_float
+from sbbgpu.programs.tracing import Operand, Value, bits, fma, from_bits, gate, select, to_float
 
-SMALLEST = 2.0**-124
+BID_LIMIT = 8.0  # where `clip` stops
 ROUNDER = 1.5 * 2.0**23  # adding it rounds to a whole number, which lands in the low bits
 ROUNDER_BITS = 0x4B400000
 
@@ -29,6 +29,18 @@ def clean(x: Value) -> Value:
     reaches above the subnormals, so results do not depend on a device flushing those to zero.
     """
     return gate(x, (bits(x) + 0x00800000) & 0x7E000000)
+
+
+def minimum(a: Value, b: Operand) -> Value:
+    return select(a < b, a, b)
+
+
+def maximum(a: Value, b: Operand) -> Value:
+    return select(a > b, a, b)
+
+
+def clip(x: Value) -> Value:
+    return maximum(minimum(x, BID_LIMIT), -BID_LIMIT)
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:

@@ -54,6 +54,10 @@ class Jobs(NamedTuple):
     starts: np.ndarray = _NO_STARTS
     actions: np.ndarray = _NO_INDICES
 
+    @classmethod
+    def bids(cls, code: np.ndarray) -> "Jobs":
+        return cls(code, np.arange(len(code), dtype=np.int32))
+
 
 class _Graph(NamedTuple):
     """The segment being built."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from sbbgpu.programs.arithmetic import clean, cos, exp, log
-from sbbgpu.programs.tracing import Value, input_names, select, variable
+from sbbgpu.programs.arithmetic import clean, clip, cos, exp, log, maximum, minimum
+from sbbgpu.programs.tracing import Value, fma, input_names, select, variable
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,15 @@ OPERATORS = {
     6: Operator("log", "log({y})", lambda r, y, k: log(y)),
     7: Operator("exp", "exp({y})", lambda r, y, k: exp(y)),
     8: Operator("negif", "negif({r}, {y})", lambda r, y, k: select(r < y, 0.0 - r, r), "0"),
+    9: Operator("copy", "{y}", lambda r, y, k: y, "y"),
+    10: Operator("min", "min({r}, {y})", lambda r, y, k: minimum(r, y)),
+    11: Operator("max", "max({r}, {y})", lambda r, y, k: maximum(r, y)),
+    12: Operator("addmul", "{r} + {k} * {y}", lambda r, y, k: clean(fma(k, y, r)), None, "r"),
+    13: Operator("vote", "{r} + {k} * clip({y})", lambda r, y, k: clean(fma(k, clip(y), r))),
+    14: Operator("above", "{r} * ({y} > {k})", lambda r, y, k: select(y > k, r, 0.0), "0"),
+    15: Operator("below", "{r} * ({y} < {k})", lambda r, y, k: select(y < k, r, 0.0), "0"),
+    16: Operator("distance", "{r} + abs({y} - {k})", lambda r, y, k: clean(r + abs(y - k))),
+    17: Operator("step", "{r} + ({y} > {k})", lambda r, y, k: select(y > k, r + 1.0, r)),
 }
 OPCODES = {operator.name: opcode for opcode, operator in OPERATORS.items()}
 

@@ -22,6 +22,13 @@ from sbbgpu.programs.text import format_program, parse_program
 _OPAQUE = np.dtype(f"V{INSTRUCTION.itemsize}")  # NumPy copies these faster than records
 
 
+def pad_rows(rows: Sequence[np.ndarray]) -> np.ndarray:
+    code = np.zeros((len(rows), max(map(len, rows), default=0)), INSTRUCTION)
+    for target, row in zip(code.view(_OPAQUE), rows, strict=True):
+        target[: len(row)] = row.view(_OPAQUE)
+    return code
+
+
 class Programs:
     """Linear programs, one per row of a fixed-width instruction array.
 
@@ -79,10 +86,7 @@ class Programs:
     @classmethod
     def from_rows(cls, rows: Sequence[np.ndarray]) -> Programs:
         """Gather instruction rows of any lengths, padding the shorter ones."""
-        code = np.zeros((len(rows), max(map(len, rows), default=0)), INSTRUCTION)
-        for target, row in zip(code, rows, strict=True):
-            target[: len(row)] = row
-        return cls(code)
+        return cls(pad_rows(rows))
 
     def to_text(self, feature_names: Sequence[str] | None = None) -> list[str]:
         """One string per program. Without `feature_names`, `parse` reads it back exactly."""

@@ -1,0 +1,95 @@
+"""`Stack`: teams whose winning bids add up to one score per output."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from sbbgpu.programs.encoding import CONSTANT, INSTRUCTION, MAX_REGISTERS, REGISTER
+from sbbgpu.programs.operators import OPCODES
+from sbbgpu.programs.programs import Programs
+from sbbgpu.programs.teams import Teams
+
+_BEST, _SCORE = MAX_REGISTERS - 2, MAX_REGISTERS - 1  # members leave these registers alone
+
+
+class Voter(NamedTuple):
+    """One team of a stack. It adds `scale * clip(its highest bid)` to its output's score."""
+
+    output: int
+    members: tuple[np.ndarray, ...]  # programs without introns or padding
+    scale: float
+
+    @property
+    def size(self) -> int:
+        return sum(len(member) + 1 for member in self.members)
+
+
+def chain(voters: Sequence[Voter], offset: float) -> np.ndarray:
+    """One program whose bid is `offset` plus all the voters' votes."""
+    program: list[tuple] = [(OPCODES["copy"], _SCORE, CONSTANT, 0, offset)]
+    for voter in voters:
+        for seat, member in enumerate(voter.members):
+            instructions = member.tolist()
+            named = {0, *(i[1] for i in instructions)}
+            named.update(i[3] for i in instructions if i[2] == REGISTER)
+            if max(named) >= _BEST:
+                raise ValueError(f"a stack's members may use only r0 to r{_BEST - 1}")
+            program += [(OPCODES["copy"], register, CONSTANT, 0, 0.0) for register in sorted(named)]
+            program += [*instructions, (OPCODES["max" if seat else "copy"], _BEST, REGISTER, 0, 0.0)]
+        if voter.members:
+            program.append((OPCODES["vote"], _SCORE, REGISTER, _BEST, voter.scale))
+    program.append((OPCODES["copy"], 0, REGISTER, _SCORE, 0.0))
+    return np.array(program, INSTRUCTION)
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """Voters in flat form. The n-th voter of every output belongs to level n."""
+
+    programs: Programs
+    teams: Teams
+    outputs: np.ndarray  # per team
+    scales: np.ndarray  # per team
+    offsets: np.ndarray  # per output
+
+    @classmethod
+    def of(cls, voters: Sequence[Voter], offsets: Sequence[float]) -> Stack:
+        members = [member for voter in voters for member in voter.members]
+        distinct = {member.tobytes(): member for member in members}
+        index = {key: position for position, key in enumerate(distinct)}
+        return cls(
+            Programs.from_rows(list(distinct.values())),
+            Teams(
+                np.array([index[member.tobytes()] for member in members], np.int32),
+                np.array([len(voter.members) for voter in voters], np.int32),
+            ),
+            np.array([voter.output for voter in voters], np.int32),
+            np.array([voter.scale for voter in voters], np.float32),
+            np.array(offsets, np.float32),
+        )
+
+    def __iter__(self) -> Iterator[Voter]:
+        rows = [row[row["op"] != 0] for row in self.programs.code]
+        for team, output, scale in zip(self.teams, self.outputs, self.scales, strict=True):
+            yield Voter(int(output), tuple(rows[member] for member in team), float(scale))
+
+    @property
+    def n_instructions(self) -> int:
+        return int(self.programs.lengths.sum()) + len(self.teams.members)
+
+    @property
+    def n_levels(self) -> int:
+        return int(np.bincount(self.outputs).max(initial=0))
+
+    @cached_property
+    def scorers(self) -> Programs:
+        """One program per output, whose bid is that output's score."""
+        groups: list[list[Voter]] = [[] for _ in self.offsets]
+        for voter in self:
+            groups[voter.output].append(voter)
+        return Programs.from_rows(list(map(chain, groups, self.offsets.tolist())))

@@ -1,0 +1,95 @@
+"""Losses as formulas over the rows of a `Residuals` table, so that any device can compute them."""
+
+import functools
+import math
+import operator
+from typing import Protocol
+
+import numpy as np
+
+from sbbgpu.backends.evaluator import Evaluator
+from sbbgpu.programs.expressions import Expression, apply, feature
+from sbbgpu.programs.programs import Programs
+
+TARGET, SUMMARY, FIRST_SCORE = 0, 1, 8  # the rows that losses read
+MAX_LOSS = 4096.0  # of one point
+
+_SCORE_LIMIT = 40.0  # keeps a sum of exponentials within float32
+_NUDGE = 2.0**-16
+_MIN_CURVATURE = 0.2  # per unit of slope; it caps the step that a badly missed point asks for
+
+
+class Loss(Protocol):
+    n_outputs: int
+    is_signed: bool  # whether a team's winning bid may count against its output
+    summary: Expression | None  # what row `SUMMARY` holds, to be renewed when a score changes
+    value: Expression
+    miss: Expression  # averages to one minus the score that users see
+
+    def derivatives(self, output: int) -> tuple[Expression, Expression]:
+        """The slope and the curvature of `value` in one output's score."""
+
+    def offsets(self, targets: np.ndarray, weights: np.ndarray) -> list[float]:
+        """The best constant scores."""
+
+    def spread(self, loss: float) -> float:
+        """The noise in a slope, given the mean loss. Dividing by its square gives nats."""
+
+
+class LogLoss:
+    """The cross-entropy of a softmax over one score per class."""
+
+    is_signed = False
+
+    def __init__(self, n_classes: int) -> None:
+        self.n_outputs = n_classes
+        scores = [feature(FIRST_SCORE + c) for c in range(n_classes)]
+        bounded = [score.clip(-_SCORE_LIMIT, _SCORE_LIMIT) for score in scores]
+        self._odds = [apply("exp", score) for score in bounded]
+        self.summary = functools.reduce(operator.add, self._odds)
+        own = functools.reduce(operator.add, map(self._if_class, scores, range(n_classes)))
+        self.value = apply("log", feature(SUMMARY)) - own.clip(-_SCORE_LIMIT, _SCORE_LIMIT)
+        # Nudging earlier classes up gives them the ties, as prediction does.
+        nudged = [score - c * _NUDGE for c, score in enumerate(scores)]
+        best = functools.reduce(lambda a, b: a.then("max", b), nudged)
+        self.miss = apply("step", best - own - feature(TARGET) * -_NUDGE, _NUDGE / 2)
+
+    @staticmethod
+    def _if_class(value: Expression, c: int) -> Expression:
+        return value.then("above", feature(TARGET), c - 0.5).then("below", feature(TARGET), c + 0.5)
+
+    def derivatives(self, output: int) -> tuple[Expression, Expression]:
+        p = self._odds[output] / feature(SUMMARY)
+        slope = p - apply("step", feature(TARGET), output - 0.5).then(
+            "below", feature(TARGET), output + 0.5
+        )
+        return slope, (p - p * p).then("max", abs(slope) * _MIN_CURVATURE)
+
+    def offsets(self, targets: np.ndarray, weights: np.ndarray) -> list[float]:
+        shares = np.bincount(targets, weights, self.n_outputs) / weights.sum() * self.n_outputs
+        evaluator = Evaluator(shares.clip(1e-12)[:, None], "cpu")  # libm's log varies by platform
+        return evaluator.bids(Programs.parse("r0 = log(x0)"))[0].tolist()
+
+    def spread(self, loss: float) -> float:
+        return 1.0
+
+
+class SquaredLoss:
+    """Half the squared error of one score, for targets of mean 0 and variance 1."""
+
+    n_outputs, is_signed, summary = 1, True, None
+
+    def __init__(self) -> None:
+        limit = math.sqrt(MAX_LOSS)
+        self._error = (feature(FIRST_SCORE) - feature(TARGET)).clip(-limit, limit)
+        self.miss = self._error * self._error
+        self.value = self.miss * 0.5
+
+    def derivatives(self, output: int) -> tuple[Expression, Expression]:
+        return self._error, self._error * 0.0 + 1.0
+
+    def offsets(self, targets: np.ndarray, weights: np.ndarray) -> list[float]:
+        return [float(np.average(targets, weights=weights))]
+
+    def spread(self, loss: float) -> float:
+        return math.sqrt(max(2 * loss, 1e-8))
