@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching
+from numba.core import caching, event
 from numba.extending import intrinsic
 
 _PACKAGE = Path(__file__).parent
@@ -49,6 +49,22 @@ def helper(function: Callable[..., Any]) -> Any:
     return numba.njit(
         function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
     )
+
+
+class _Notice(event.Listener):
+    def __init__(self, notify: Callable[[], object]) -> None:
+        self._notify = functools.cache(notify)
+
+    def on_start(self, _: event.Event) -> None:
+        self._notify()
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+def on_first_compilation(notify: Callable[[], object]) -> contextlib.AbstractContextManager[Any]:
+    """A context in which `notify` is called once, should anything be missing from the cache."""
+    return event.install_listener("numba:compile", _Notice(notify))
 
 
 @intrinsic

@@ -5,7 +5,7 @@ import numpy as np
 from sbbgpu.evolution.population import Hosts, Symbionts
 from sbbgpu.evolution.profiles import Profiles, is_duplicate, list_profile, measure_profile
 from sbbgpu.evolution.random import below, uniform
-from sbbgpu.evolution.settings import Settings
+from sbbgpu.evolution.settings import ThesisSettings
 from sbbgpu.evolution.variation import mutate_program, random_program
 from sbbgpu.jit import helper, jit
 from sbbgpu.programs.encoding import differ, find_effective
@@ -18,7 +18,7 @@ def _settle(
     rng: np.ndarray,
     symbionts: Symbionts,
     profiles: Profiles,
-    settings: Settings,
+    settings: ThesisSettings,
     symbiont: int,
     parent: int,
     positions: np.ndarray,
@@ -82,7 +82,9 @@ def remove_member(hosts: Hosts, symbionts: Symbionts, host: int, seat: int) -> N
 
 
 @helper
-def _mix(rng: np.ndarray, hosts: Hosts, symbionts: Symbionts, settings: Settings, n: int) -> None:
+def _mix(
+    rng: np.ndarray, hosts: Hosts, symbionts: Symbionts, settings: ThesisSettings, n: int
+) -> None:
     """Grow each of the first `n` hosts to a random size, favouring little-used symbionts."""
     for host in range(n):
         size = min(2 + below(rng, settings.max_team_size - 1), 2 * n)
@@ -102,7 +104,7 @@ def _inherit(
     rng: np.ndarray,
     hosts: Hosts,
     symbionts: Symbionts,
-    settings: Settings,
+    settings: ThesisSettings,
     host: int,
     parent: int,
     available: np.ndarray,
@@ -128,7 +130,7 @@ def breed(
     hosts: Hosts,
     symbionts: Symbionts,
     profiles: Profiles,
-    settings: Settings,
+    settings: ThesisSettings,
     n_actions: int,
     parents: np.ndarray,
     children: np.ndarray,

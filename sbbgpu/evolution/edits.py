@@ -23,7 +23,9 @@ _ADDMUL, _MIN, _MAX = OPCODES["addmul"], OPCODES["min"], OPCODES["max"]
 def _draw_constant(rng: np.ndarray, instruction: np.void, anchors: np.ndarray, home: int) -> None:
     if instruction["op"] == _ADDMUL or instruction["mode"] != FEATURE:
         is_zero = instruction["mode"] == CONSTANT and uniform(rng) < 0.25
-        instruction["constant"] = 0.0 if is_zero else bell(rng) * (0.5, 1.0, 1.0, 2.0)[below(rng, 4)]
+        instruction["constant"] = (
+            0.0 if is_zero else bell(rng) * (0.5, 1.0, 1.0, 2.0)[below(rng, 4)]
+        )
         return
     values = anchors[instruction["source"]]
     start = values[home if uniform(rng) < 0.5 else below(rng, len(values))]

@@ -1,9 +1,58 @@
+"""The front of size against held-out loss, from all the states that a fit went through."""
+
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
-from sbbgpu.programs.stack import Voter
+
+from sbbgpu.programs.stack import Stack, Voter
+
+_TOLERANCE = 0.005  # the default model is the smallest whose loss is this close to the best
+_SPACING = 1.15  # the least ratio of sizes between neighbours on the front
+
+
 class Candidate(NamedTuple):
     size: int
+    n_levels: int
     loss: float
     score: float
     voters: tuple[Voter, ...]
     offsets: tuple[float, ...]
-    kind: str
+
+
+class FrontPoint(NamedTuple):
+    stack: Stack
+    loss: float
+    score: float
+
+
+def _improvements(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Those with a lower loss than any of their size or less, smallest first."""
+    kept: list[Candidate] = []
+    for candidate in sorted(candidates, key=lambda c: (c.size, c.loss)):
+        if not kept or candidate.loss < kept[-1].loss:
+            kept.append(candidate)
+    return kept
+
+
+def _thin(improvements: list[Candidate]) -> list[Candidate]:
+    kept, limit = [], math.inf
+    for candidate in reversed(improvements):
+        if candidate.size <= limit:
+            kept.append(candidate)
+            limit = candidate.size / _SPACING
+    return kept
+
+
+def make_front(candidates: Sequence[Candidate]) -> tuple[list[FrontPoint], int]:
+    """The front by ascending size, with the best one-level stacks added, and the default's index."""
+    best = _improvements(candidates)
+    last = next(
+        i for i, c in enumerate(best) if c.loss <= best[-1].loss + _TOLERANCE * abs(best[-1].loss)
+    )
+    single = _improvements([c for c in candidates if c.n_levels <= 1])
+    chosen = {id(c): c for c in [best[-1], *_thin(best[: last + 1]), *_thin(single)]}
+    points = {
+        key: FrontPoint(Stack.of(c.voters, c.offsets), c.loss, c.score) for key, c in chosen.items()
+    }
+    order = sorted(points, key=lambda key: points[key].stack.n_instructions)
+    return [points[key] for key in order], order.index(id(best[last]))

@@ -37,6 +37,10 @@ class Growth:
     def size(self) -> int:
         return int(self._sizes.sum())
 
+    @property
+    def n_levels(self) -> int:
+        return int(self._levels.max())
+
     def new_seat(self, output: int, price: float, thrift: float) -> Seat | None:
         """The first seat of a team for the output's next level, if there is room."""
         room = self._room(output) - 1
@@ -52,7 +56,9 @@ class Growth:
             return seat
         team, room = own[int(which_team * len(own))], self._room(output)
         if kind < 0.45 and room > 1 and len(team.members) < self.max_team_size:
-            return Seat(output, team, team.members, None, min(self.max_length, room - 1), price, 0.0)
+            return Seat(
+                output, team, team.members, None, min(self.max_length, room - 1), price, 0.0
+            )
         rivals = list(team.members)
         member = rivals.pop(int(which_member * len(rivals)))
         max_length = max(len(member), min(self.max_length, len(member) + room), 1)
@@ -66,7 +72,7 @@ class Growth:
             if fit.gain > seat.price * team.size:
                 scale, offset = float(np.float32(fit.scale * rate)), fit.offset * rate
                 self.residuals.apply(seat.output, scale, offset)
-                self._record(team._replace(scale=scale), None, offset)
+                self._record(team._replace(scale=scale, gain=fit.gain), None, offset)
 
     def revise(self, seat: Seat, program: np.ndarray) -> None:
         """Seat the program, or else empty the seat, if that lowers the loss plus the price."""
@@ -78,13 +84,13 @@ class Growth:
             team = Voter(seat.output, members, 1.0)
             if not self._allows(team, seat.old):
                 continue
-            scale, offset, _ = self.residuals.fit(team, seat.old, RIDGE)
+            scale, offset, gain = self.residuals.fit(team, seat.old, RIDGE)
             if len(members) > 1 and scale < 0 and not self.residuals.loss.is_signed:
                 continue
             self.residuals.apply(seat.output, scale, offset)
             growth = team.size - (seat.old.size if seat.old else 0)
             if self.residuals.training_loss() + seat.price * growth < loss:
-                self._record(team._replace(scale=scale), seat.old, offset)
+                self._record(team._replace(scale=scale, gain=gain), seat.old, offset)
                 return
             self.residuals.undo(seat.output)
 

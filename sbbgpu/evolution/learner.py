@@ -7,8 +7,6 @@
 
 import math
 import time
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,29 +14,17 @@ from sbbgpu.backends.devices import choose_backend
 from sbbgpu.backends.threads import count_threads, run_all
 from sbbgpu.evolution.front import Candidate
 from sbbgpu.evolution.growth import Growth
+from sbbgpu.evolution.loop import Observer
 from sbbgpu.evolution.random import spawn, uniforms
 from sbbgpu.evolution.search import Effort, Search, Seat
+from sbbgpu.evolution.settings import AutoSettings
 from sbbgpu.programs.stack import Stack
 from sbbgpu.tasks.losses import Loss
 from sbbgpu.tasks.residuals import Residuals
 
 import os, json
+
 K = json.loads(os.environ.get("KNOBS", "{}"))
-
-_UNLIMITED = 10**9
-
-
-class Options(NamedTuple):
-    max_instructions: int = _UNLIMITED
-    levels: int = _UNLIMITED
-    max_team_size: int = 10
-    max_program_length: int = 12
-    learning_rate: float = 0.25
-    effort: float = 1.0
-
-
-# Called after each round with the kind of stack and its latest state. True ends the fit.
-Observer = Callable[[str, Candidate], bool]
 
 
 def hold_out(rng: np.ndarray, targets: np.ndarray, loss: Loss) -> list[np.ndarray]:
@@ -69,7 +55,7 @@ class Learner:
         targets: np.ndarray,
         weights: np.ndarray,
         loss: Loss,
-        options: Options,
+        options: AutoSettings,
         rng: np.ndarray,
         device: str,
         n_jobs: int | None,
@@ -122,17 +108,25 @@ class Learner:
     def _total_budget(self) -> float:
         """The work allowed, in steps times points. It grows with the rows and, slowly, the width."""
         rows = self.n_rows * math.sqrt(max(1.0, self.n_features / 32))
-        seconds = min(max(1.2, (rows - 700) / 250), 20.0) if self.n_rows > 1000 or self.n_features > 100 else 1.2
+        seconds = (
+            min(max(1.2, (rows - 700) / 250), 20.0)
+            if self.n_rows > 1000 or self.n_features > 100
+            else 1.2
+        )
         return self.options.effort * max(seconds, self.n_rows / 5000) * K.get("speed", 8e9)
 
     def _effort(self, n_rounds: int) -> Effort:
         """The largest search of which the budget pays for `n_rounds` rounds, within bounds."""
-        n_points = min(max(K.get("S", 4096), self.n_rows // 32), 1 << 18)
+        options = self.options
+        n_points = options.n_points or min(max(K.get("S", 4096), self.n_rows // 32), 1 << 18)
         cost = 7 * (min(n_points, self.n_rows) * 0.7 + 700)
         n_programs = self.budget / (n_rounds * len(self.outputs) * len(self.runs) * cost)
         n_programs = min(max(n_programs, 384), K.get("maxprog", 32768) * self.options.effort)
         n_generations = max(6, int(math.sqrt(n_programs / 6)))
-        return Effort(n_points, max(32, int(n_programs / n_generations)), n_generations)
+        n_children = max(32, int(n_programs / n_generations))
+        return Effort(
+            n_points, options.n_teams or n_children, options.n_generations or n_generations
+        )
 
     def _progress(self) -> float:
         if self.stopped or time.monotonic() >= self.deadline or self.budget <= 0:
@@ -149,7 +143,11 @@ class Learner:
         effort = self._effort(K.get("rounds", 100))
         best, best_round, n_rounds = self._report("deep", growths), 0, 0
         while self._progress() < 1 and n_rounds - best_round <= K.get("pat", 6) + best_round // 5:
-            seats = [(g, g.new_seat(o, K.get("price", 0.3), K.get("thrift", 0.05))) for g in growths for o in self.outputs]
+            seats = [
+                (g, g.new_seat(o, K.get("price", 0.3), K.get("thrift", 0.05)))
+                for g in growths
+                for o in self.outputs
+            ]
             for growth, seat, program in self._search(seats, effort):
                 growth.add(seat, program, self.options.learning_rate)
             n_rounds += 1
@@ -177,7 +175,11 @@ class Learner:
                 growth.revise(seat, program)
             goal = max_size * min(1.0, 0.1 + 1.3 * progress) - 1
             prices = [
-                max(floor, price * (1.1 if growth.size >= goal else 0.7 if growth.size < goal * 0.75 else 0.9))
+                max(
+                    floor,
+                    price
+                    * (1.1 if growth.size >= goal else 0.7 if growth.size < goal * 0.75 else 0.9),
+                )
                 for growth, price in zip(growths, prices, strict=True)
             ]
             loss = self._report(kind, growths)
@@ -206,16 +208,14 @@ class Learner:
 
     def _report(self, kind: str, growths: list[Growth]) -> float:
         """Record the delivered run's state with the held-out loss of all runs, and return that."""
-        judges = [run for run in self.runs if run.n_held_out]
-        if judges:
-            totals = np.sum([run.held_out_totals() for run in judges], axis=0)
-            loss, miss = (totals / sum(run.n_held_out for run in judges)).tolist()
-        else:
-            loss, miss = self.runs[0].training_means()
+        totals = np.sum([run.judge() for run in self.runs[1:] or self.runs], axis=0)
+        loss, miss = (totals[:2] / max(totals[2], 1e-20)).tolist()
         for run in self.runs:
             run.spread = self.loss.spread(loss)
         own = growths[0]
-        candidate = Candidate(own.size, loss, 1 - miss, tuple(own.voters), tuple(own.offsets), kind)
+        state = (tuple(own.voters), tuple(own.offsets))
+        candidate = Candidate(own.size, own.n_levels, loss, 1 - miss, *state)
         self.candidates.append(candidate)
-        self.stopped |= bool(self.observe(kind, candidate))
+        record = {"stage": kind, "level": own.n_levels, "n_instructions": own.size}
+        self.stopped |= self.observe(record | {"loss": loss, "score": 1 - miss})
         return loss

@@ -1,7 +1,12 @@
 """The training loop of algorithm 3.1, and the stacking of levels, for any task."""
 
+from __future__ import annotations
+
+import copy
+import itertools
+import time
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -9,7 +14,7 @@ from sbbgpu.evolution.breeding import breed
 from sbbgpu.evolution.population import Hosts, Symbionts
 from sbbgpu.evolution.profiles import Profiles
 from sbbgpu.evolution.selection import fitness, rank, remove_and_prune
-from sbbgpu.evolution.settings import Settings
+from sbbgpu.evolution.settings import UNLIMITED, ThesisSettings
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.teams import Teams
@@ -45,43 +50,76 @@ class Task(Protocol):
         """How good each root is on the whole task, for choosing the champion."""
 
 
-# Called after each generation with the level, the generation and the outcomes. True stops the run.
-Observer = Callable[[int, int, np.ndarray], bool]
+# Called with a record of each generation. Returning True ends the run.
+Observer = Callable[[dict[str, Any]], bool]
+
+_SHARE_BELOW = 3  # under a size limit, a team may be this much smaller than one of the next level
 
 
-def evolve(task: Task, settings: Settings, rng: np.ndarray, observe: Observer) -> Hierarchy:
-    """Evolve all levels, and return the champion of the top one."""
-    hierarchy = None
-    for level in range(settings.levels):
-        run = Level(task, settings, rng, hierarchy)
-        stopped = False
-        while run.generation < settings.n_generations and not stopped:
-            outcomes = run.step()
-            stopped = observe(level, run.generation, outcomes)
-        hierarchy = run.freeze() if hierarchy is None else hierarchy.with_level(run.freeze())
-        if stopped:
-            break
-    assert hierarchy is not None
-    return hierarchy.subtree(int(hierarchy.roots[np.argmax(task.score(hierarchy))]))
+def evolve(task: Task, level: Level, deadline: float, observe: Observer) -> Level:
+    """Evolve `level` and those above it, and return the last one that was begun."""
+    while True:
+        now, settings = time.monotonic(), level.settings
+        n_above = max(0, settings.levels - level.depth - 1)
+        level.start(task, settings.max_instructions // _SHARE_BELOW ** min(n_above, 20))
+        for _ in range(settings.n_generations):
+            outcomes = level.step()
+            best = float(outcomes.sum(axis=1).max()) / outcomes.shape[1]
+            if observe({"level": level.depth + 1, "generation": level.generation, "score": best}):
+                return level
+            if time.monotonic() > now + (deadline - now) / (n_above + 1):
+                break
+        if not n_above or time.monotonic() > deadline:
+            return level
+        level = Level(task, settings, level.rng, level.freeze())
+
+
+def choose_champion(task: Task, level: Level, holder: Hierarchy | None) -> Hierarchy:
+    """The level's best host on the whole task, within the size limit, or else the `holder`."""
+    entries = []
+    for hierarchy in filter(None, [level.freeze(), holder]):
+        entries += zip(task.score(hierarchy), itertools.repeat(hierarchy), hierarchy.roots)
+    for _, hierarchy, root in sorted(entries, key=lambda entry: -entry[0]):
+        champion = hierarchy.subtree(root)
+        if champion.n_instructions <= level.settings.max_instructions:
+            return champion
+    raise ValueError("no team fits max_instructions: raise it, or use fewer levels")
 
 
 class Level:
     """The three populations of one level."""
 
     def __init__(
-        self, task: Task, settings: Settings, rng: np.ndarray, below: Hierarchy | None
+        self, task: Task, settings: ThesisSettings, rng: np.ndarray, below: Hierarchy | None = None
     ) -> None:
-        self.settings, self.rng = settings, rng
-        self.generation = 0
-        self.n_actions = task.n_actions if below is None else len(below.roots)
+        self.settings, self.rng, self.below = settings, rng, below
+        self.generation, self.depth = 0, below.n_levels if below else 0
+        self.action_sizes = np.zeros(task.n_actions, np.int64)
+        if below:
+            self.action_sizes = np.array([below.subtree(r).n_instructions for r in below.roots])
         self.symbionts, self.hosts = Symbionts.empty(settings), Hosts.empty(settings)
         inputs = task.sample_inputs(rng, settings.n_profile_points)
         self.profiles = Profiles.on(inputs, len(self.symbionts.code), settings.n_registers)
-        self.arena = task.arena(settings.n_points, below)
-        # A task with fewer points than asked for keeps the same share of turnover.
-        self.point_gap = max(1, settings.point_gap * self.arena.n_points // settings.n_points)
-        self.vacant_points = self.points = np.arange(self.arena.n_points)
         self.parents, self.children = np.split(np.arange(settings.n_teams), [-settings.team_gap])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "arena"}
+
+    def retune(self, settings: ThesisSettings) -> None:
+        """Carry on under new settings, which must keep the populations' shapes."""
+        for name in ("n_teams", "team_gap", "max_team_size", "max_program_length", "n_registers"):
+            if getattr(settings, name) != getattr(self.settings, name):
+                raise ValueError(f"warm_start cannot change {name}")
+        self.settings = settings
+
+    def start(self, task: Task, max_size: int) -> None:
+        """Begin with new points. The hosts and symbionts carry on."""
+        self.arena, self.max_size = task.arena(self.settings.n_points, self.below), max_size
+        self.vacant_points = self.points = np.arange(self.arena.n_points)
+        # A task with fewer points than asked for keeps the same share of turnover.
+        self.point_gap = max(
+            1, self.settings.point_gap * len(self.points) // self.settings.n_points
+        )
 
     def step(self) -> np.ndarray:
         """Run one generation, and return its outcomes."""
@@ -89,13 +127,16 @@ class Level:
         self.arena.renew(rng, self.vacant_points)
         living, free = symbionts.references.nonzero()[0], (symbionts.references == 0).nonzero()[0]
         n_new = breed(
-            rng, hosts, symbionts, self.profiles, settings, self.n_actions,
+            rng, hosts, symbionts, self.profiles, settings, len(self.action_sizes),
             self.parents, self.children, living, free,
         )  # fmt: skip
         outcomes = self.arena.play(hosts, symbionts, free[:n_new])
 
-        # Newcomers are listed last, so they survive a tie.
         host_fitness, point_fitness = fitness(outcomes, settings.sharing_exponent)
+        if settings.max_instructions < UNLIMITED:
+            excess = self._host_sizes() - self.max_size
+            host_fitness = np.where(excess > 0, -excess, host_fitness)
+        # Of equally fit points the newer goes, and of equally fit hosts the older.
         points = rank(self.points, point_fitness)
         self.vacant_points = points[: self.point_gap]
         self.points = points
@@ -106,13 +147,16 @@ class Level:
         return outcomes
 
     def freeze(self) -> Hierarchy:
-        """Prune every surviving host, and return them as one flat level."""
-        hosts, symbionts = self.hosts, self.symbionts
-        remove_and_prune(self.rng, hosts, symbionts, self.children, 0)
-        seated = np.arange(self.settings.max_team_size) < hosts.sizes[:, None]
-        living, members = np.unique(hosts.members[seated], return_inverse=True)
-        sizes = hosts.sizes[hosts.sizes > 0]
+        """The surviving hosts, pruned, on top of the levels below. The populations stay as they are."""
+        hosts, symbionts = copy.deepcopy((self.hosts, self.symbionts))
+        remove_and_prune(self.rng.copy(), hosts, symbionts, self.children, 0)
+        living, members = np.unique(hosts.members[hosts.seated], return_inverse=True)
+        teams = Teams(members, hosts.sizes[hosts.sizes > 0])
         programs = Programs(symbionts.effective[living]).without_introns()
-        return Hierarchy(
-            programs, Teams(members, sizes), symbionts.actions[living], np.arange(len(sizes))
-        )
+        top = Hierarchy(programs, teams, symbionts.actions[living], np.arange(len(teams)))
+        return self.below.with_level(top) if self.below else top
+
+    def _host_sizes(self) -> np.ndarray:
+        symbionts = self.symbionts
+        sizes = symbionts.effective_lengths + 1 + self.action_sizes[symbionts.actions]
+        return (sizes[self.hosts.members] * self.hosts.seated).sum(axis=1)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sbbgpu.evolution.settings import Settings
+from sbbgpu.evolution.settings import ThesisSettings
 from sbbgpu.programs.encoding import INSTRUCTION
 
 
@@ -19,7 +19,7 @@ class Symbionts(NamedTuple):
     references: np.ndarray
 
     @classmethod
-    def empty(cls, settings: Settings) -> "Symbionts":
+    def empty(cls, settings: ThesisSettings) -> "Symbionts":
         capacity = settings.n_teams * settings.max_team_size
         shape = (capacity, settings.max_program_length)
         code, effective = np.zeros((2, *shape), INSTRUCTION)
@@ -35,6 +35,11 @@ class Hosts(NamedTuple):
     has_won: np.ndarray  # beside `members`: whether it ever won an auction in this host
 
     @classmethod
-    def empty(cls, settings: Settings) -> "Hosts":
+    def empty(cls, settings: ThesisSettings) -> "Hosts":
         shape = (settings.n_teams, settings.max_team_size)
         return cls(np.zeros(shape, np.int64), np.zeros(shape[0], np.int64), np.zeros(shape, bool))
+
+    @property
+    def seated(self) -> np.ndarray:
+        """Which entries of `members` are in use."""
+        return np.arange(self.members.shape[1]) < self.sizes[:, None]

@@ -123,7 +123,9 @@ class Search:
     def run(self, usage: np.ndarray) -> np.ndarray | None:
         """The best program found, if there was anything to learn. `usage` counts feature reads."""
         seat, backend, residuals = self.seat, self.backend, self.residuals
-        sample = residuals.sample(seat.output, seat.old, self.effort.n_points, uniforms(self.rng, 2))
+        sample = residuals.sample(
+            seat.output, seat.old, self.effort.n_points, uniforms(self.rng, 2)
+        )
         self.work += 60 * residuals.n_points + 20 * _CALL_OVERHEAD
         if (n_points := len(sample.points)) < 2:
             return None
@@ -161,10 +163,14 @@ class Search:
             code[0, : lengths[0]] = localise(seat.incumbent)
         for generation in range(self.effort.n_generations):
             p_fresh = 0.6 if generation < 2 else 0.0
-            breed_edits(self.rng, code, lengths, homes, n_parents, seat.max_length, anchors, p_fresh)
+            breed_edits(
+                self.rng, code, lengths, homes, n_parents, seat.max_length, anchors, p_fresh
+            )
             sums = self._sums(Jobs(code, rows[n_scored:]), table, columns)
             n_parents = n_scored = _select(code, lengths, homes, gains, sums, worth)
-            self.work += int(lengths[:n_parents].mean() + 8) * len(sums) * (n_points + _STEP_OVERHEAD) // 2
+            self.work += (
+                int(lengths[:n_parents].mean() + 8) * len(sums) * (n_points + _STEP_OVERHEAD) // 2
+            )
         best = code[0, : lengths[0]]
         return _renumber(best, pool[features_of(best)])
 
@@ -180,7 +186,9 @@ class Search:
         code = np.zeros((len(features), 1), INSTRUCTION)
         code["op"], code["mode"] = OPCODES["copy"], FEATURE
         code["source"][:, 0] = np.arange(len(features))
-        gains = _gains(self._sums(Jobs.bids(code), features, columns), worth._replace(any_sign=True))
+        gains = _gains(
+            self._sums(Jobs.bids(code), features, columns), worth._replace(any_sign=True)
+        )
         self.work += 2 * len(features) * (self.residuals.n_points + _STEP_OVERHEAD)
         present = [*seat.rivals, *([] if seat.incumbent is None else [seat.incumbent])]
         parts = [

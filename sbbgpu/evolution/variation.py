@@ -3,7 +3,7 @@
 import numpy as np
 
 from sbbgpu.evolution.random import below, uniform
-from sbbgpu.evolution.settings import Settings
+from sbbgpu.evolution.settings import ThesisSettings
 from sbbgpu.jit import helper
 from sbbgpu.programs.encoding import FEATURE
 
@@ -79,7 +79,7 @@ def random_program(rng: np.ndarray, program: np.ndarray, n_registers: int, n_fea
 
 @helper
 def mutate_program(
-    rng: np.ndarray, program: np.ndarray, length: int, settings: Settings, n_features: int
+    rng: np.ndarray, program: np.ndarray, length: int, settings: ThesisSettings, n_features: int
 ) -> int:
     """Apply deletion, insertion, a bit flip and a swap, each by chance. Return the new length."""
     if length > 1 and uniform(rng) < settings.p_delete:

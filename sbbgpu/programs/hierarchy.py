@@ -19,6 +19,17 @@ class Hierarchy:
     actions: np.ndarray
     roots: np.ndarray
 
+    @property
+    def n_instructions(self) -> int:
+        return int(self.programs.lengths.sum()) + len(self.programs)
+
+    @property
+    def n_levels(self) -> int:
+        depths: list[int] = []
+        for team in self.teams:
+            depths.append(1 + max((depths[~a] for a in self.actions[team] if a < 0), default=0))
+        return max(depths)
+
     def with_level(self, level: Hierarchy) -> Hierarchy:
         """Put on top a flat `level`, whose action `i` stands for this hierarchy's root `i`."""
         return Hierarchy(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +24,7 @@ class Voter(NamedTuple):
     output: int
     members: tuple[np.ndarray, ...]  # programs without introns or padding
     scale: float
+    gain: float = 0.0  # the training loss that it removed, in nats
 
     @property
     def size(self) -> int:
@@ -40,7 +42,10 @@ def chain(voters: Sequence[Voter], offset: float) -> np.ndarray:
             if max(named) >= _BEST:
                 raise ValueError(f"a stack's members may use only r0 to r{_BEST - 1}")
             program += [(OPCODES["copy"], register, CONSTANT, 0, 0.0) for register in sorted(named)]
-            program += [*instructions, (OPCODES["max" if seat else "copy"], _BEST, REGISTER, 0, 0.0)]
+            program += [
+                *instructions,
+                (OPCODES["max" if seat else "copy"], _BEST, REGISTER, 0, 0.0),
+            ]
         if voter.members:
             program.append((OPCODES["vote"], _SCORE, REGISTER, _BEST, voter.scale))
     program.append((OPCODES["copy"], 0, REGISTER, _SCORE, 0.0))
@@ -55,6 +60,7 @@ class Stack:
     teams: Teams
     outputs: np.ndarray  # per team
     scales: np.ndarray  # per team
+    gains: np.ndarray  # per team
     offsets: np.ndarray  # per output
 
     @classmethod
@@ -70,17 +76,25 @@ class Stack:
             ),
             np.array([voter.output for voter in voters], np.int32),
             np.array([voter.scale for voter in voters], np.float32),
+            np.array([voter.gain for voter in voters], np.float32),
             np.array(offsets, np.float32),
         )
 
     def __iter__(self) -> Iterator[Voter]:
         rows = [row[row["op"] != 0] for row in self.programs.code]
-        for team, output, scale in zip(self.teams, self.outputs, self.scales, strict=True):
-            yield Voter(int(output), tuple(rows[member] for member in team), float(scale))
+        fields = (self.outputs.tolist(), self.scales.tolist(), self.gains.tolist())
+        for team, output, scale, gain in zip(self.teams, *fields, strict=True):
+            yield Voter(output, tuple(rows[member] for member in team), scale, gain)
 
     @property
     def n_instructions(self) -> int:
         return int(self.programs.lengths.sum()) + len(self.teams.members)
+
+    @property
+    def levels(self) -> np.ndarray:
+        """Each team's level, from 0."""
+        counters = [itertools.count() for _ in self.offsets]
+        return np.array([next(counters[output]) for output in self.outputs], np.int64)
 
     @property
     def n_levels(self) -> int:

@@ -82,13 +82,18 @@ class Classification:
         self,
         X: np.ndarray,
         labels: np.ndarray,
+        n_classes: int,
         weights: np.ndarray,
         device: str,
         n_jobs: int | None,
     ) -> None:
-        self.X, self.labels, self.weights = X, labels.astype(np.int64), weights
+        self.X, self.labels, self.weights = (
+            np.ascontiguousarray(X),
+            labels.astype(np.int64),
+            weights,
+        )
         self.device, self.n_jobs = device, n_jobs
-        self.n_actions = int(labels.max()) + 1
+        self.n_actions = n_classes
 
     def urn(self) -> _Urn:
         counts = np.bincount(self.labels)

@@ -61,7 +61,6 @@ class Residuals:
         rows[_TRAIN], rows[_HELD_OUT] = scaled * ~held_out, scaled * held_out
         self.table = backend.place(rows.T)
         self._row_weight = float(scaled.mean())  # sums are reported in rows of mean weight
-        self.n_train = float(scaled[~held_out].sum()) / self._row_weight
         self.n_held_out = float(scaled[held_out].sum()) / self._row_weight
         self.spread = 1.0
         self._tape = functools.cache(self._lower)
@@ -80,9 +79,10 @@ class Residuals:
         """The total, in nats."""
         return self._totals(self._tape(self.loss.value), _TRAIN)[0] / self.spread**2
 
-    def held_out_totals(self) -> list[float]:
-        """The sums of the loss and of the misses."""
-        return self._totals(self._tape(self.loss.value, self.loss.miss), _HELD_OUT)
+    def judge(self) -> list[float]:
+        """The sums of the loss, the misses and the weights: over held-out points, if there are any."""
+        row, weight = (_HELD_OUT, self.n_held_out) if self.n_held_out else (_TRAIN, self.n_points)
+        return [*self._totals(self._tape(self.loss.value, self.loss.miss), row), weight]
 
     def sample(self, output: int, old: Voter | None, size: int, shuffle: np.ndarray) -> Sample:
         """Draw about `size` points, for a team to replace `old`. Threads may call this at once.
@@ -140,7 +140,10 @@ class Residuals:
 
     def _lower_moments(self, output: int) -> Tape:
         slope, h = self.loss.derivatives(output)
-        g, f = (slope - h * feature(_OLD)).clip(-MAX_LOSS / BID_LIMIT, MAX_LOSS / BID_LIMIT), feature(_NEW)
+        g, f = (
+            (slope - h * feature(_OLD)).clip(-MAX_LOSS / BID_LIMIT, MAX_LOSS / BID_LIMIT),
+            feature(_NEW),
+        )
         return self._lower(g, h, g * f, h * f, h * f * f)
 
     def _assign(self, row: int, tape: Tape) -> None:

@@ -1,0 +1,3 @@
+from sbbgpu.cli import main
+
+main(prog_name="sbbgpu")

@@ -1,0 +1,186 @@
+"""`SBBClassifier`."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils.class_weight import compute_class_weight
+
+from sbbgpu.backends.devices import choose_backend
+from sbbgpu.estimators.base import BaseSBB, Training
+from sbbgpu.evolution.loop import Level, choose_champion, evolve
+from sbbgpu.evolution.random import generator
+from sbbgpu.evolution.settings import ThesisSettings, make_settings
+from sbbgpu.models.model import Model
+from sbbgpu.programs.hierarchy import Hierarchy
+from sbbgpu.tables.scaling import plain_features
+from sbbgpu.tasks.classification import Classification
+from sbbgpu.tasks.losses import LogLoss
+
+MAX_CLASSES = 1000
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SBBClassifier(ClassifierMixin, BaseSBB):
+    """A classifier made of evolved programs that bid in teams.
+
+    Parameters
+    ----------
+    preset : "auto" or "thesis"
+        "auto" grows a stack of teams against held-out rows. "thesis" is the published algorithm.
+    max_instructions : int or None
+        A cap on `n_instructions_`.
+    class_weight : "balanced", dict or None
+        Multiplies `sample_weight`. The thesis preset always treats classes equally.
+    time_limit : float or None
+        Seconds after which to stop. Without it, a seed fixes the model.
+    device : "auto", "cpu", "cuda" or "cuda:N"
+    n_jobs : int or None
+        CPU threads. Neither this nor `device` changes the model.
+    warm_start : bool
+        Whether `fit` carries on from the fitted model.
+    random_state : int, RandomState or None
+    callback : callable or None
+        Called with each new record of `history_`. Returning True ends the fit.
+
+    The others set the search, and None means the preset's value; see docs/estimators.md.
+
+    Attributes
+    ----------
+    classes_, n_features_in_, feature_names_in_, feature_importances_ : as in scikit-learn.
+    n_instructions_ : the size of the model.
+    front_ : a data frame of sizes and validation scores, from which `select` chooses.
+    history_ : a dict per round or generation.
+    device_ : where the full training set was evaluated.
+    """
+
+    class_weight: str | dict[Any, float] | None = None
+    point_gap: int | None = None
+    team_gap: int | None = None
+    p_remove_member: float | None = None
+    p_add_member: float | None = None
+    p_mutate_member: float | None = None
+    p_mutate_action: float | None = None
+    n_profile_points: int | None = None
+    mixing_tournament: int | None = None
+    sharing_exponent: int | None = None
+    n_registers: int | None = None
+    p_delete: float | None = None
+    p_insert: float | None = None
+    p_mutate: float | None = None
+    p_swap: float | None = None
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class of each row. Of equal scores or bids, the first wins."""
+        result = self._run_model(X)
+        return self.classes_[result[0] if self._chooses else result.argmax(axis=0)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """A softmax of the scores, as (rows, classes). The thesis preset gives only 0 and 1."""
+        result = self._run_model(X).T
+        if self._chooses:
+            return (result == np.arange(len(self.classes_))).astype(np.float64)
+        return softmax(result.astype(np.float64, order="C"), axis=1)
+
+    @property
+    def _chooses(self) -> bool:
+        return isinstance(self.model_.form, Hierarchy)
+
+    def _encode_targets(
+        self, y: np.ndarray, weights: np.ndarray, is_warm: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if not is_warm:
+            self.classes_: np.ndarray = _find_classes(y)
+        labels = pd.Index(self.classes_.tolist(), object).get_indexer(pd.Index(y.tolist(), object))
+        if labels.min() < 0:
+            raise ValueError(f"warm_start cannot add the class {y[labels.argmin()]!r}")
+        if isinstance(self.class_weight, dict):
+            factors = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+        elif self.class_weight == "balanced":
+            totals = np.bincount(labels, weights)
+            factors = 1 / np.where(totals > 0, totals, 1)
+        elif self.class_weight is None:
+            return labels, weights
+        else:
+            raise ValueError(
+                f"class_weight must be 'balanced', a dict or None, not {self.class_weight!r}"
+            )
+        return labels, weights * factors[labels]
+
+    def _train(self, training: Training) -> None:
+        if self.preset == "auto":
+            self._train_stacks(training, LogLoss(len(self.classes_)))
+        elif self.preset == "thesis":
+            self._train_hierarchy(training)
+        else:
+            raise ValueError(f"preset must be 'auto' or 'thesis', not {self.preset!r}")
+
+    def _train_hierarchy(self, training: Training) -> None:
+        if isinstance(self.class_weight, dict):
+            raise ValueError("preset='thesis' weighs all classes equally; drop class_weight")
+        settings, n_classes = make_settings(ThesisSettings, vars(self)), len(self.classes_)
+        holder, level = None, None
+        if training.is_warm:
+            features, holder = self.model_.features, self.model_.form
+            level = copy.deepcopy(getattr(self, "_level", None))
+            if level is None or not isinstance(holder, Hierarchy):
+                raise ValueError("warm_start needs an earlier thesis fit with warm_start=True")
+            level.retune(settings)
+        else:
+            features = plain_features(training.X, self.columns_, training.targets, n_classes)
+        X = features.compute(training.X)
+        self.device_ = choose_backend(self.device, self.n_jobs, X).name
+        task = Classification(
+            X, training.targets, n_classes, training.weights, self.device, self.n_jobs
+        )
+        level = level or Level(task, settings, generator(self._seed))
+        level = evolve(task, level, training.deadline, training.observe)
+        self.model_, self._front = Model(features, choose_champion(task, level, holder)), []
+        self._level = copy.copy(level) if self.warm_start else None  # the copy drops the data
+
+    def _name_outputs(self) -> tuple[Sequence[str], str]:
+        names = [f"class {label!r}" for label in self.classes_.tolist()]
+        return names, "The class with the highest score is predicted."
+
+    def _saved_parameters(self) -> dict[str, Any]:
+        parameters = super()._saved_parameters()
+        if isinstance(self.class_weight, dict):  # JSON has only text keys
+            weights = [float(self.class_weight.get(label, 1)) for label in self.classes_]
+            parameters["class_weight"] = weights
+        return parameters
+
+    def _describe_target(self) -> dict[str, Any]:
+        classes = self.classes_
+        values = classes.astype(np.int64) if classes.dtype.kind in "mM" else classes
+        labels = [v.item() if isinstance(v, np.generic) else v for v in values]
+        if not all(isinstance(label, str | int | float) for label in labels):
+            raise ValueError("only classes that are text, numbers or times can be saved")
+        return {"classes": labels, "dtype": classes.dtype.str}
+
+    def _restore_target(self, description: dict[str, Any]) -> int:
+        self.classes_ = np.array(description["classes"], description["dtype"]).ravel()
+        if isinstance(self.class_weight, list):
+            self.class_weight = dict(zip(self.classes_.tolist(), self.class_weight, strict=True))
+        return len(self.classes_)
+
+
+def _find_classes(y: np.ndarray) -> np.ndarray:
+    distinct = y[~pd.Series(y).duplicated().to_numpy()]
+    try:
+        classes = np.sort(distinct)
+    except TypeError:  # labels of mixed types
+        classes = distinct[np.argsort([repr(label) for label in distinct])]
+    if y.dtype.kind == "f" and not np.isfinite(classes).all():
+        raise ValueError("y contains infinity")
+    if y.dtype.kind == "f" and (classes % 1).any() and len(classes) > min(20, len(y) // 2):
+        raise ValueError("Unknown label type: continuous. For real values, use SBBRegressor")
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise ValueError(
+            f"y must have 2 to {MAX_CLASSES:,} classes, but has {len(classes):,} class(es)"
+        )
+    return classes

@@ -1,0 +1,49 @@
+"""`SBBRegressor`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import check_array
+
+from sbbgpu.estimators.base import BaseSBB, Training
+from sbbgpu.tasks.losses import SquaredLoss
+
+
+class SBBRegressor(RegressorMixin, BaseSBB):
+    """Piecewise regression by evolved programs that bid in teams.
+
+    In each team the highest bid claims the row, and adds its bid times the team's real-valued
+    action to the prediction. The parameters and attributes are those of `SBBClassifier` with
+    `preset="auto"`, less what concerns classes.
+    """
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._run_model(X)[0].astype(np.float64) * self._spread + self._center
+
+    def _encode_targets(
+        self, y: np.ndarray, weights: np.ndarray, is_warm: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        if not is_warm:
+            unit = float(abs(y[weights > 0]).max()) or 1.0  # keeps the squares in range
+            mean = np.average(y / unit, weights=weights)
+            spread = np.sqrt(np.average(np.square(y / unit - mean), weights=weights))
+            self._center, self._spread = float(mean) * unit, float(spread) * unit or 1.0
+        return (y - self._center) / self._spread, weights
+
+    def _train(self, training: Training) -> None:
+        if self.preset != "auto":
+            raise ValueError(f"regression has only preset='auto', not {self.preset!r}")
+        self._train_stacks(training, SquaredLoss())
+
+    def _name_outputs(self) -> tuple[Sequence[str], str]:
+        return ["score"], f"The prediction is {self._center:.9g} + {self._spread:.9g} * score."
+
+    def _describe_target(self) -> dict[str, Any]:
+        return {"center": self._center, "spread": self._spread}
+
+    def _restore_target(self, description: dict[str, Any]) -> int:
+        self._center, self._spread = float(description["center"]), float(description["spread"])
+        return 1

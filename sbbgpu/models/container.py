@@ -1,0 +1,84 @@
+"""HDF5 files of plain arrays and one JSON document, written atomically and checked on reading."""
+
+import hashlib
+import io
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+FORMAT_VERSION = 1
+_DOCUMENT = "document"
+_MAX_EXPANSION = 1100  # more than gzip can reach
+
+
+def _digest(arrays: Mapping[str, np.ndarray]) -> bytes:
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        digest.update(name.encode() + arrays[name].tobytes())
+    return digest.hexdigest().encode()
+
+
+def write_container(path: Path, document: Any, arrays: Mapping[str, np.ndarray]) -> None:
+    """Whatever fails, `path` is left either as it was or complete."""
+    arrays = {**arrays, _DOCUMENT: np.frombuffer(json.dumps(document).encode(), np.uint8)}
+    image = io.BytesIO()
+    with h5py.File(image, "w", libver=("v110", "v110")) as file:  # checksums all its metadata
+        file.attrs.update(format=np.bytes_("sbbgpu"), version=FORMAT_VERSION)
+        file.attrs["sha256"] = np.bytes_(_digest(arrays))
+        for name, array in arrays.items():
+            file.create_dataset(name, data=array, compression="gzip" if array.size else None)
+    path = path.resolve()
+    if path.exists() and not path.is_file():
+        raise OSError(f"cannot write to {path}: it is not a regular file")
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open("xb") as stream:
+            stream.write(image.getbuffer())
+            stream.flush()
+            os.fsync(stream.fileno())
+        if path.exists():
+            shutil.copymode(path, temporary)
+        temporary.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def read_container(path: Path) -> tuple[Any, dict[str, np.ndarray]]:
+    """Raises OSError if the file cannot be opened, and ValueError if it is not a sound one."""
+    with path.open("rb") as stream:
+        try:
+            with h5py.File(stream, "r") as file:
+                arrays = _read_arrays(file, path.stat().st_size * _MAX_EXPANSION)
+        except (OSError, KeyError, RuntimeError, TypeError, OverflowError) as error:
+            raise ValueError(f"it is damaged, or not an HDF5 file ({error})") from None
+    return json.loads(arrays.pop(_DOCUMENT).tobytes()), arrays
+
+
+def _read_arrays(file: h5py.File, room: int) -> dict[str, np.ndarray]:
+    if str(file.attrs.get("format")) != str(np.bytes_("sbbgpu")):
+        raise ValueError("it is not an sbbgpu model")
+    if (version := int(file.attrs["version"])) != FORMAT_VERSION:
+        raise ValueError(
+            f"it has format version {version}, but this release reads version {FORMAT_VERSION}; "
+            "upgrade sbbgpu"
+        )
+    arrays = {}
+    for name in file:
+        data = file[name] if isinstance(file.get(name, getlink=True), h5py.HardLink) else None
+        if not isinstance(data, h5py.Dataset) or data.external or data.is_virtual:
+            raise ValueError(f"{name!r} is not an array stored in the file itself")
+        if data.dtype.hasobject or (room := room - data.nbytes) < 0:
+            raise ValueError(f"{name!r} has an impossible type or size")
+        arrays[name] = np.asarray(data[()])
+    if _DOCUMENT not in arrays or _digest(arrays) != file.attrs["sha256"]:
+        raise ValueError("it is damaged: its contents do not match their checksum")
+    return arrays

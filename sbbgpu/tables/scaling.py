@@ -1,0 +1,102 @@
+"""Choosing the features for a training set."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sbbgpu.tables.columns import UNSEEN, Columns
+from sbbgpu.tables.features import (
+    BLOCK_VALUES,
+    FEATURE,
+    IS_CATEGORY,
+    IS_MISSING,
+    RATED,
+    SCALED,
+    SQUASHED,
+    Features,
+    dense_columns,
+)
+
+MAX_DENSE_VALUES = 10**8  # of a sparse matrix, only the best columns that fit this are used
+_HEAVY_TAILS = 8.0  # the kurtosis above which a column is squashed
+_INDICATORS = 128  # for all text columns together; twice that where there are no rates
+_RATED_ROWS = 20  # a category needs this many rows for a rate, and is drawn to the mean by as many
+
+
+def plain_features(X: Any, columns: Columns, targets: np.ndarray, n_classes: int) -> Features:
+    """Every column unscaled. A category is its code, and a missing number the column's median."""
+    specs = _measure(X, _usable(X, targets, n_classes))[0]
+    specs["kind"], specs["center"], specs["spread"] = SCALED, 0.0, 1.0
+    specs["fill"][np.isin(specs["column"], list(columns.categories))] = UNSEEN
+    return Features(specs, np.zeros(0, np.float32))
+
+
+def scaled_features(X: Any, columns: Columns, targets: np.ndarray, n_classes: int) -> Features:
+    """Features of about unit size. `n_classes` is 0 for regression."""
+    specs, varies, has_gaps = _measure(X, _usable(X, targets, n_classes))
+    gaps = specs[has_gaps]
+    gaps["kind"] = IS_MISSING
+    coded, rates = [], np.zeros(0)
+    can_rate = n_classes <= 2 and len(targets) >= 100 * _RATED_ROWS
+    quota = _INDICATORS * (1 if can_rate else 2) // max(1, len(columns.categories))
+    for column, categories in columns.categories.items():
+        present = ~np.isnan(X[:, column])
+        codes = X[present, column].astype(np.intp)
+        counts = np.bincount(codes, minlength=len(categories))
+        frequent = np.argsort(-counts, kind="stable")[: 1 if len(counts) == 2 else max(quota, 4)]
+        coded += [(column, IS_CATEGORY, code, 1, 0) for code in frequent if counts[code] > 1]
+        if can_rate and np.count_nonzero(counts >= _RATED_ROWS) > 2:
+            excess = np.bincount(codes, targets[present] - targets.mean(), len(counts))
+            rate = excess / (counts + _RATED_ROWS) * (counts >= _RATED_ROWS)
+            coded.append((column, RATED, len(rates), len(counts), 0))
+            rates = np.append(rates, rate / (rate[codes].std() or 1.0))
+    numeric = specs[varies & ~np.isin(specs["column"], list(columns.categories))]
+    chosen = np.concatenate([numeric, gaps, np.array(coded, FEATURE)])
+    return Features(chosen if len(chosen) else specs[:1], rates.astype(np.float32))
+
+
+def _usable(X: Any, targets: np.ndarray, n_classes: int) -> np.ndarray:
+    """All columns, except that a huge sparse matrix keeps those most related to the targets."""
+    n_rows, n_columns = X.shape
+    limit = max(256, MAX_DENSE_VALUES // n_rows)
+    if not sparse.issparse(X) or n_columns <= limit:
+        return np.arange(n_columns)
+    X = X.astype(np.float64)
+    X.data = np.nan_to_num(X.data)
+    sums = X.T @ np.ones(n_rows)
+    variation = X.multiply(X).T @ np.ones(n_rows) - sums * sums / n_rows
+    strength = np.zeros(n_columns)
+    for signal in (targets == c for c in range(n_classes)) if n_classes else [targets]:
+        strength += np.square(X.T @ (signal - signal.mean())) / (signal.var() or 1.0)
+    return np.sort(np.argsort(-strength / np.maximum(variation, 1e-300), kind="stable")[:limit])
+
+
+def _measure(X: Any, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A numeric feature per column, whether the column varies, and whether it has gaps."""
+    specs = np.zeros(len(columns), FEATURE)
+    specs["column"] = columns
+    varies, has_gaps = np.zeros((2, len(columns)), bool)
+    X, step = X.tocsc() if sparse.issparse(X) else X, max(1, BLOCK_VALUES // X.shape[0])
+    for start in range(0, len(columns), step):
+        part = slice(start, start + step)
+        values = np.sort(dense_columns(X, columns[part]))  # NaN goes last
+        rows, n_present = np.arange(len(values)), np.count_nonzero(values == values, axis=1)
+        median = np.nan_to_num(values[rows, n_present // 2])
+        values = np.nan_to_num(values - median[:, None])
+        mean = values.mean(axis=1)
+        squares = np.square(values - mean[:, None])
+        variance = squares.mean(axis=1)
+        n_steps = np.count_nonzero(np.diff(values), axis=1)
+        squash = (np.square(squares).mean(axis=1) > _HEAVY_TAILS * variance * variance) & (
+            n_steps > 2
+        )
+        n_off_median = np.count_nonzero(values, axis=1)
+        typical = np.sort(abs(values))[rows, -1 - n_off_median // 2]
+        specs["kind"][part] = np.where(squash, SQUASHED, SCALED)
+        specs["center"][part] = median + mean * ~squash
+        specs["spread"][part] = np.where(squash, typical, np.sqrt(variance))
+        specs["fill"][part] = median
+        varies[part], has_gaps[part] = variance > 0, n_present < values.shape[1]
+    specs["spread"][~varies] = 1.0
+    return specs, varies, has_gaps
