@@ -51,6 +51,11 @@ def helper(function: Callable[..., Any]) -> Any:
     )
 
 
+def inline(function: Callable[..., Any]) -> Any:
+    """Compile a function into its callers, which lets it take another function as an argument."""
+    return numba.njit(function, inline="always")
+
+
 class _Notice(event.Listener):
     def __init__(self, notify: Callable[[], object]) -> None:
         self._notify = functools.cache(notify)

@@ -1,15 +1,17 @@
-"""Single programs and auctions for compiled callers. On a few points they beat a tape.
+"""The CPU evaluator for compiled callers. On a few points, running a program beats lowering it.
 
 All arrays are CPU tables for the same number of points.
 """
 
 import numpy as np
 
-from sbbgpu.backends.cpu import locate
+from sbbgpu.backends.cpu import TARGET, interpret, locate
 from sbbgpu.backends.cpu_loops import COPY, LANES, fill_constant, run_offer, run_operator, store_row
-from sbbgpu.jit import helper
+from sbbgpu.jit import helper, jit
 from sbbgpu.programs.encoding import CONSTANT
 from sbbgpu.programs.llvm import clean_scalar
+from sbbgpu.programs.lowering import Jobs, lower_into
+from sbbgpu.programs.tape import STEP
 
 
 @helper
@@ -44,3 +46,20 @@ def run_auction(bids: np.ndarray, members: np.ndarray, result: np.ndarray) -> No
         else:
             store_row((best, bid, 4, count, COPY))
             store_row((choice, tag, 0, count, COPY))
+
+
+@jit
+def sum_bids(
+    jobs: Jobs, table: np.ndarray, measure: int, n_terms: int, columns: np.ndarray
+) -> np.ndarray:
+    """`Cpu.sums` of `MEASURES[measure]` on one thread, for jobs that are all bids."""
+    n_jobs = len(jobs.roots)
+    steps, segments = np.empty(jobs.code.size + n_jobs, STEP), np.empty((n_jobs + 1, 2), np.int64)
+    n_segments, n_slots = lower_into(jobs, TARGET, steps, segments)
+    totals = np.zeros((n_jobs, n_terms), np.int64)
+    out, address = np.int64(totals.ctypes.data), np.int64(columns.ctypes.data)
+    steps, start = steps[: segments[n_segments, 0]], np.int64(0)
+    interpret(
+        steps, n_slots, table, start, table.shape[1], np.int64(measure), out, 8 * n_terms, address
+    )
+    return totals

@@ -158,11 +158,14 @@ def breed_edits(
     lengths: np.ndarray,
     homes: np.ndarray,
     n_parents: int,
-    max_length: int,
     anchors: np.ndarray,
     p_fresh: float,
 ) -> None:
-    """Fill the rows after the parents, who are sorted best first, with children or newcomers."""
+    """Fill the rows after the parents, who are sorted best first, with children or newcomers.
+
+    The last column is left alone.
+    """
+    max_length = code.shape[1] - 1
     positions = np.empty(max_length, np.int32)
     for child in range(n_parents, len(code)):
         program = code[child, :max_length]

@@ -71,7 +71,7 @@ class Growth:
             fit = self.residuals.fit(team, None, RIDGE)
             if fit.gain > seat.price * team.size:
                 scale, offset = float(np.float32(fit.scale * rate)), fit.offset * rate
-                self.residuals.apply(seat.output, scale, offset)
+                self.residuals.apply(scale, offset)
                 self._record(team._replace(scale=scale, gain=fit.gain), None, offset)
 
     def revise(self, seat: Seat, program: np.ndarray) -> None:
@@ -87,12 +87,12 @@ class Growth:
             scale, offset, gain = self.residuals.fit(team, seat.old, RIDGE)
             if len(members) > 1 and scale < 0 and not self.residuals.loss.is_signed:
                 continue
-            self.residuals.apply(seat.output, scale, offset)
+            self.residuals.apply(scale, offset)
             growth = team.size - (seat.old.size if seat.old else 0)
             if self.residuals.training_loss() + seat.price * growth < loss:
                 self._record(team._replace(scale=scale, gain=gain), seat.old, offset)
                 return
-            self.residuals.undo(seat.output)
+            self.residuals.undo()
 
     def _room(self, output: int) -> int:
         return int(min(self.max_size - self.size, _MAX_OUTPUT_SIZE - self._sizes[output]))

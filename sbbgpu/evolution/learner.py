@@ -16,15 +16,13 @@ from sbbgpu.evolution.front import Candidate
 from sbbgpu.evolution.growth import Growth
 from sbbgpu.evolution.loop import Observer
 from sbbgpu.evolution.random import spawn, uniforms
-from sbbgpu.evolution.search import Effort, Search, Seat
+from sbbgpu.evolution.search import CALL_COST, Effort, Search, Seat
 from sbbgpu.evolution.settings import AutoSettings
 from sbbgpu.programs.stack import Stack
 from sbbgpu.tasks.losses import Loss
-from sbbgpu.tasks.residuals import Residuals
+from sbbgpu.tasks.residuals import Residuals, Sheet
 
-import os, json
-
-K = json.loads(os.environ.get("KNOBS", "{}"))
+from sbbgpu.evolution.search import K
 
 
 def hold_out(rng: np.ndarray, targets: np.ndarray, loss: Loss) -> list[np.ndarray]:
@@ -65,9 +63,9 @@ class Learner:
         self.n_threads = count_threads(n_jobs)
         backend = choose_backend(device, self.n_threads, X)
         self.device = backend.name
-        features, noise = backend.place(X), uniforms(rng, len(X))
+        sheet, features, noise = Sheet(backend, loss), backend.place(X), uniforms(rng, len(X))
         self.runs = [
-            Residuals(backend, features, loss, targets, weights, mask, noise)
+            Residuals(sheet, features, targets, weights, mask, noise)
             for mask in hold_out(rng, targets, loss)
         ]
         # Two seats at least, so that there is always work for a second core.
@@ -202,7 +200,7 @@ class Learner:
                 found[task[1]] = task[1].run(task[0].usage)
 
         run_all(work, searches, self.n_threads)
-        upkeep = self.n_rows * (60 + 8 * self.loss.n_outputs) + 2_000_000
+        upkeep = self.n_rows * (60 + 8 * self.loss.n_outputs) + 30 * CALL_COST
         self.work += sum(search.work + upkeep for _, search in searches)
         return [(g, s.seat, program) for g, s in searches if (program := found.get(s)) is not None]
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from sbbgpu.programs.tracing import Operand, Value, bits, fma, from_bits, gate, select, to_float
 
+SMALLEST = 2.0**-124
 BID_LIMIT = 8.0  # where `clip` stops
 ROUNDER = 1.5 * 2.0**23  # adding it rounds to a whole number, which lands in the low bits
 ROUNDER_BITS = 0x4B400000

@@ -258,11 +258,17 @@ def lower_into(
     return graph.state[_SERIAL] - 1, n_slots
 
 
+def read_only(code: np.ndarray) -> np.ndarray:
+    """A view in the form of `Programs.code`. For any other, Numba would compile the pass again."""
+    view = code.view()
+    view.flags.writeable = False
+    return view
+
+
 def lower(jobs: Jobs, target: Target) -> Tape:
     """Build the tape that answers `jobs`."""
-    if jobs.code.flags.writeable:  # Numba would compile again for a writable array
-        jobs = jobs._replace(code=jobs.code.view())
-        jobs.code.flags.writeable = False
+    if jobs.code.flags.writeable:
+        jobs = jobs._replace(code=read_only(jobs.code))
     segments = np.empty((len(jobs.roots) + 1, 2), np.int64)
     capacity = min(jobs.code.size, jobs.code.shape[1] * (len(jobs.roots) + len(jobs.members)))
     capacity += 2 * (len(jobs.roots) + len(jobs.members))

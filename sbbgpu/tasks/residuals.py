@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sbbgpu.backends.backend import Array, Backend
-from sbbgpu.backends.measures import TERM_LIMIT, TOTAL
+from sbbgpu.backends.formulas import PARAMETERS, Formulas
+from sbbgpu.backends.measures import TERM_LIMIT
 from sbbgpu.programs.arithmetic import BID_LIMIT, ROUNDER
-from sbbgpu.programs.expressions import Expression, compile_expressions, feature
+from sbbgpu.programs.expressions import feature
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.stack import Voter, chain
-from sbbgpu.programs.tape import Tape
 from sbbgpu.tasks.losses import FIRST_SCORE, MAX_LOSS, SUMMARY, TARGET, Loss
 
 _TRAIN, _HELD_OUT, _NOISE, _NEW, _OLD, _SAVED = range(SUMMARY + 1, FIRST_SCORE)
@@ -39,125 +39,142 @@ class Fit(NamedTuple):
     gain: float  # in nats, by the quadratic model
 
 
+class Sheet:
+    """The formulas for one loss on one device. Those that depend on an output are made on demand."""
+
+    def __init__(self, backend: Backend, loss: Loss) -> None:
+        self.backend, self.loss = backend, loss
+        self.lower = functools.partial(Formulas, backend)
+        self.summary = self.lower(loss.summary) if loss.summary else None
+        self.value, self.value_and_miss = self.lower(loss.value), self.lower(loss.value, loss.miss)
+        self.copy = functools.cache(lambda row: self.lower(feature(row)))
+        self.update = functools.cache(self._update)
+        self.moments = functools.cache(self._moments)
+        self.sampling_rows = functools.cache(self._sampling_rows)
+
+        # These two read the sampling rows. A point's need is how much it can change the loss.
+        weight, slope, curvature, noise, vote = map(feature, range(5))
+        spread, typical, stretch, shift = PARAMETERS
+        target = (slope - curvature * vote) / spread
+        need = (abs(slope) / spread + curvature).then("max", abs(target) * (1 / BID_LIMIT))
+        need = need.then("min", MAX_LOSS)
+        self.need = self.lower(need)
+        # A point is kept where its chance beats a fresh uniform number, made from its own noise.
+        chance, turns = need * weight / typical, noise * stretch + shift
+        factor = chance.clip(1.0, _HEAVIEST) / need * _POINT_UNITS
+        factor = factor.then("above", chance * 0.5 - abs(turns - (turns + ROUNDER - ROUNDER)))
+        self.sample_columns = self.lower(target * factor, curvature * factor)
+
+    def _sampling_rows(self, output: int) -> Formulas:
+        weight = feature(_TRAIN)
+        return self.lower(weight, *self.loss.derivatives(output), feature(_NOISE), weight * 0.0)
+
+    def _moments(self, output: int, replaces: bool) -> Formulas:
+        (g, h), f, limit = self.loss.derivatives(output), feature(_NEW), MAX_LOSS / BID_LIMIT
+        g = (g - h * feature(_OLD)).clip(-limit, limit) if replaces else g
+        return self.lower(g, h, g * f, h * f, h * f * f)
+
+    def _update(self, output: int, replaces: bool) -> Formulas:
+        score, (scale, offset, *_) = feature(FIRST_SCORE + output), PARAMETERS
+        score = score - feature(_OLD) if replaces else score
+        return self.lower(score.then("addmul", feature(_NEW), scale) + offset)
+
+
 class Residuals:
-    """Each point's scores, for one division of the points into training and held-out ones."""
+    """Each point's scores, for one division of the points into training and held-out ones.
+
+    Sums are in rows of mean weight. `spread` is the noise in the loss's slope; the owner sets it.
+    """
 
     def __init__(
         self,
-        backend: Backend,
+        sheet: Sheet,
         features: Array,
-        loss: Loss,
         targets: np.ndarray,
         weights: np.ndarray,
         held_out: np.ndarray,
         noise: np.ndarray,
     ) -> None:
-        self.backend, self.features, self.loss = backend, features, loss
-        self.n_points = len(targets)
-        self.offsets = loss.offsets(targets[~held_out], weights[~held_out])
-        rows = np.zeros((FIRST_SCORE + loss.n_outputs, self.n_points), np.float32)
+        self.sheet, self.backend, self.loss = sheet, sheet.backend, sheet.loss
+        self.features, self.n_points = features, len(targets)
+        self.offsets = self.loss.offsets(targets[~held_out], weights[~held_out])
+        rows = np.zeros((FIRST_SCORE + self.loss.n_outputs, self.n_points), np.float32)
         scaled = weights * (_MAX_WEIGHT / weights.max())
         rows[TARGET], rows[_NOISE] = targets, noise
         rows[_TRAIN], rows[_HELD_OUT] = scaled * ~held_out, scaled * held_out
-        self.table = backend.place(rows.T)
-        self._row_weight = float(scaled.mean())  # sums are reported in rows of mean weight
-        self.n_held_out = float(scaled[held_out].sum()) / self._row_weight
+        self.table = self.backend.place(rows.T)
+        self._row_weight = float(scaled.mean())
+        self._n_held_out = float(scaled[held_out].sum()) / self._row_weight
         self.spread = 1.0
-        self._tape = functools.cache(self._lower)
-        self._sampling_tape = functools.cache(self._lower_sampling)
-        self._moment_tape = functools.cache(self._lower_moments)
-        self._copy_tape = functools.cache(lambda row: self._lower(feature(row)))
 
     def reset(self, voters: Sequence[Voter], offsets: Sequence[float]) -> None:
         """Set the scores to those of a whole stack."""
         for output, offset in enumerate(offsets):
             own = [voter for voter in voters if voter.output == output]
-            self._store_votes(self.table, FIRST_SCORE + output, own, offset)
+            self._store_votes(self._row(FIRST_SCORE + output), own, offset)
         self._summarise()
 
     def training_loss(self) -> float:
         """The total, in nats."""
-        return self._totals(self._tape(self.loss.value), _TRAIN)[0] / self.spread**2
+        return self._totals(self.sheet.value, _TRAIN)[0] / (self.spread * self.spread)
 
     def judge(self) -> list[float]:
-        """The sums of the loss, the misses and the weights: over held-out points, if there are any."""
-        row, weight = (_HELD_OUT, self.n_held_out) if self.n_held_out else (_TRAIN, self.n_points)
-        return [*self._totals(self._tape(self.loss.value, self.loss.miss), row), weight]
+        """Sums of the loss, the misses and the weights: over held-out points, if there are any."""
+        row, weight = (_HELD_OUT, self._n_held_out) if self._n_held_out else (_TRAIN, self.n_points)
+        return [*self._totals(self.sheet.value_and_miss, row), weight]
 
     def sample(self, output: int, old: Voter | None, size: int, shuffle: np.ndarray) -> Sample:
-        """Draw about `size` points, for a team to replace `old`. Threads may call this at once.
+        """Draw up to about `size` points, for a team to replace `old`. Threads may call it at once.
 
         `shuffle` is two random numbers in [0, 1).
         """
-        rows = self.backend.empty((5, self.table.shape[1]), np.float32)
-        self.backend.store(self._sampling_tape(output), self.table, rows[:4])
-        self._store_votes(rows, 4, [old] if old else [], 0.0)
-        weight, slope, curvature, noise, vote = map(feature, range(5))
-        target = (slope - curvature * vote) / self.spread if old else slope / self.spread
-        need = (abs(slope) / self.spread + curvature).then("max", abs(target) / BID_LIMIT)
-        need = need.then("min", MAX_LOSS)
-        typical = max(self._totals(self._lower(need), 0, rows)[0] * self._row_weight / size, 1e-20)
-
-        # A point is kept where its need beats a fresh uniform number, made from its own noise.
-        turns = noise * (64 + 192 * shuffle[0]) + shuffle[1]
-        chance = need * weight / typical
-        factor = chance.clip(1.0, _HEAVIEST) / need * _POINT_UNITS
-        factor = factor.then("above", chance * 0.5 - abs(turns - (turns + ROUNDER - ROUNDER)))
-        columns = self.backend.empty((2, self.table.shape[1]), np.float32)
-        self.backend.store(self._lower(target * factor, curvature * factor), rows, columns)
+        sheet, backend = self.sheet, self.backend
+        rows = backend.empty((5, self.table.shape[1]), np.float32)
+        sheet.sampling_rows(output).store(self.table, rows)
+        if old:
+            self._store_votes(rows[4:], [old], 0.0)
+        typical = max(sheet.need.totals(rows, 0, self.spread)[0] / size, 1e-20)
+        columns = backend.empty((2, self.table.shape[1]), np.float32)
+        stretch = 64 + 192 * shuffle[0]
+        sheet.sample_columns.store(rows, columns, self.spread, typical, stretch, shuffle[1])
         nat = _POINT_UNITS * self._row_weight / typical
-        return Sample(self.backend.nonzero(columns[1]), columns, nat)
+        return Sample(backend.nonzero(columns[1]), columns, nat)
 
     def fit(self, new: Voter, old: Voter | None, ridge: float) -> Fit:
         """A Newton step, on all training points, for the scale of `new` in the place of `old`."""
-        self._store_votes(self.table, _NEW, [new._replace(scale=1.0)], 0.0)
-        self._store_votes(self.table, _OLD, [old] if old else [], 0.0)
-        g, h, gf, hf, hff = self._totals(self._moment_tape(new.output), _TRAIN)
+        self._store_votes(self._row(_NEW), [new._replace(scale=1.0)], 0.0)
+        if old:
+            self._store_votes(self._row(_OLD), [old], 0.0)
+        self._fitted = (new.output, old is not None)
+        g, h, gf, hf, hff = self._totals(self.sheet.moments(*self._fitted), _TRAIN)
         mean = hf / max(h, 1e-20)
         slope, curvature = gf - g * mean, max(hff - hf * mean, 0.0) + ridge
         scale = float(np.float32(-slope / curvature))
-        gain = slope * slope / curvature / 2 / self.spread**2
-        return Fit(scale, -g / (h + ridge * (old is None)) - scale * mean if h else 0.0, gain)
+        offset = -g / max(h + ridge * (old is None), 1e-20) - scale * mean
+        return Fit(scale, offset, slope * slope / (2 * curvature * self.spread * self.spread))
 
-    def apply(self, output: int, scale: float, offset: float) -> None:
+    def apply(self, scale: float, offset: float) -> None:
         """Put the team last fitted in the place of the old one, with this scale and offset."""
-        row = FIRST_SCORE + output
-        self._assign(_SAVED, self._copy_tape(row))
-        score = (feature(row) - feature(_OLD)).then("addmul", feature(_NEW), scale) + offset
-        self._assign(row, self._lower(score))
+        row = FIRST_SCORE + self._fitted[0]
+        self.sheet.copy(row).store(self.table, self._row(_SAVED))
+        self.sheet.update(*self._fitted).store(self.table, self._row(row), scale, offset)
         self._summarise()
 
-    def undo(self, output: int) -> None:
+    def undo(self) -> None:
         """Take back the last `apply`."""
-        self._assign(FIRST_SCORE + output, self._copy_tape(_SAVED))
+        self.sheet.copy(_SAVED).store(self.table, self._row(FIRST_SCORE + self._fitted[0]))
         self._summarise()
 
-    def _lower(self, *formulas: Expression) -> Tape:
-        return self.backend.lower(Jobs.bids(compile_expressions(formulas)))
+    def _row(self, row: int) -> Array:
+        return self.table[row : row + 1]
 
-    def _lower_sampling(self, output: int) -> Tape:
-        return self._lower(feature(_TRAIN), *self.loss.derivatives(output), feature(_NOISE))
-
-    def _lower_moments(self, output: int) -> Tape:
-        slope, h = self.loss.derivatives(output)
-        g, f = (
-            (slope - h * feature(_OLD)).clip(-MAX_LOSS / BID_LIMIT, MAX_LOSS / BID_LIMIT),
-            feature(_NEW),
-        )
-        return self._lower(g, h, g * f, h * f, h * f * f)
-
-    def _assign(self, row: int, tape: Tape) -> None:
-        self.backend.store(tape, self.table, self.table[row : row + 1])
-
-    def _store_votes(self, table: Array, row: int, voters: Sequence[Voter], offset: float) -> None:
+    def _store_votes(self, out: Array, voters: Sequence[Voter], offset: float) -> None:
         tape = self.backend.lower(Jobs.bids(chain(voters, offset)[None]))
-        self.backend.store(tape, self.features, table[row : row + 1])
+        self.backend.store(tape, self.features, out)
 
     def _summarise(self) -> None:
-        if self.loss.summary is not None:
-            self._assign(SUMMARY, self._tape(self.loss.summary))
+        if self.sheet.summary:
+            self.sheet.summary.store(self.table, self._row(SUMMARY))
 
-    def _totals(self, tape: Tape, weight_row: int, table: Array = None) -> list[float]:
-        table = self.table if table is None else table
-        sums = self.backend.sums(tape, table, TOTAL, table[weight_row : weight_row + 1])
-        return ((sums[:, 0] + sums[:, 1] / TERM_LIMIT) / self._row_weight).tolist()
+    def _totals(self, formulas: Formulas, weight_row: int) -> list[float]:
+        return [total / self._row_weight for total in formulas.totals(self.table, weight_row)]
