@@ -1,4 +1,4 @@
-"""The devices that tests run on: the CPU, emulated CUDA, and real CUDA where there is one."""
+"""What tests run on: the CPU, emulated CUDA, real CUDA where there is one, and each learner."""
 
 import os
 
@@ -7,6 +7,7 @@ import pytest
 from sbbgpu.backends.cuda_setup import DeviceError, open_cuda
 from tests.emulation.gpu import EmulatedGpu, installed_as_cupy
 from tests.emulation.kernels import why_unavailable
+from tests.problems import KINDS
 
 
 def pytest_configure(config):
@@ -47,12 +48,12 @@ def _why_no_gpu():
     return None
 
 
-def _choose(request, kind):
-    if kind == "emulated":
+def _choose(request, name):
+    if name == "emulated":
         request.getfixturevalue("emulator")
-    elif kind == "real_gpu" and (reason := _why_no_gpu()):
+    elif name == "real_gpu" and (reason := _why_no_gpu()):
         pytest.skip(reason)
-    return "cpu" if kind == "cpu" else "cuda"
+    return "cpu" if name == "cpu" else "cuda"
 
 
 @pytest.fixture(params=["cpu", "emulated", "real_gpu"])
@@ -71,3 +72,9 @@ def each_cuda(request):
 def cuda_device(request):
     """The argument "cuda": real if a GPU works here, and otherwise emulated."""
     return _choose(request, "emulated" if _why_no_gpu() else "real_gpu")
+
+
+@pytest.fixture(params=KINDS, scope="session")
+def kind(request):
+    """Each preset of the classifier, and the regressor."""
+    return request.param

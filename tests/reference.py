@@ -15,7 +15,7 @@ FUNCTIONS = {
     "negif": lambda r, y: np.where(r < y, -r, r),
     "min": np.minimum,
     "max": np.maximum,
-    "abs": np.abs,
+    "abs": lambda y: np.abs(np.float32(y)),  # its argument is a difference, rounded on its own
     "clip": lambda y: np.clip(y, -8.0, 8.0),
 }
 

@@ -8,6 +8,8 @@ from sbbgpu.programs.operators import OPERATORS
 
 N_FEATURES = 5
 N_ACTIONS = 4
+ULP_BUDGETS = {"cos": 2.5, "log": 4.0, "exp": 2.5}  # all other operators round correctly
+EXACT_OPCODES = tuple(op for op, operator in OPERATORS.items() if operator.name not in ULP_BUDGETS)
 
 
 def points(n_points, seed=0):

@@ -6,15 +6,13 @@ import numpy as np
 import pytest
 
 from sbbgpu import Evaluator, Programs
-from sbbgpu.backends.measures import HITS, MEASURES, TERM_LIMIT
+from sbbgpu.backends.measures import HITS, MEASURES, MOMENTS, TERM_LIMIT, TOTAL
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.operators import OPERATORS
 from tests import reference
 from tests.backends import samples
-from tests.backends.samples import assert_same_bits
+from tests.backends.samples import EXACT_OPCODES, ULP_BUDGETS, assert_same_bits
 
-ULP_BUDGETS = {"cos": 2.5, "log": 4.0, "exp": 2.5}  # all other operators round correctly
-EXACT = tuple(op for op, operator in OPERATORS.items() if operator.name not in ULP_BUDGETS)
 each_operator = pytest.mark.parametrize("opcode", OPERATORS, ids=lambda op: OPERATORS[op].name)
 
 
@@ -47,7 +45,7 @@ def test_operator_gives_the_bits_of_the_cpu(each_cuda, opcode, operands):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_programs_of_exact_operators_equal_the_reference(device, seed):
-    X, programs = samples.points(150, seed), samples.programs(120, seed, EXACT)
+    X, programs = samples.points(150, seed), samples.programs(120, seed, EXACT_OPCODES)
     assert_same_bits(Evaluator(X, device).bids(programs), reference.bids(programs, X))
 
 
@@ -94,3 +92,20 @@ def test_sums_of_the_largest_terms_do_not_overflow(device):
     columns = np.tile([0.0, TERM_LIMIT, -TERM_LIMIT], (2048, 1))
     sums = _sums(device, np.zeros((2048, 1)), Programs.parse(""), HITS, columns)
     assert sums.tolist() == [[2048 * TERM_LIMIT, -2048 * TERM_LIMIT]]
+
+
+def test_moments_are_those_of_the_clipped_bid(device):
+    rng = np.random.default_rng(0)
+    X = rng.integers(-48, 49, (1300, 1)) / 4  # quarters, so that float32 products are exact
+    slope, curvature = rng.integers(-999, 999, 1300), rng.integers(999, size=1300)
+    bid = X[:, 0].clip(-8, 8)
+    expected = np.rint([slope * bid, curvature * bid, curvature * bid * bid]).sum(axis=1)
+    sums = _sums(device, X, Programs.parse("r0 = x0"), MOMENTS, np.c_[slope, curvature])
+    assert sums.tolist() == [expected.tolist()]
+
+
+def test_total_keeps_the_fractions(device):
+    X, weights = np.hsplit(samples.points(1300)[:, :2] * np.float32([1, 100]), 2)
+    [[whole, fraction]] = _sums(device, X, Programs.parse("r0 = x0"), TOTAL, weights)
+    expected = (X.astype(float) * weights).sum()
+    assert whole + fraction / TERM_LIMIT == pytest.approx(expected, abs=1e-4)

@@ -146,9 +146,20 @@ def test_offsets_past_2_to_the_31(device, huge_zeros):
 def test_take_equals_placing_those_points(device, on_device, n_taken):
     X, chosen = samples.points(300), np.random.default_rng(3).integers(300, size=n_taken)
     evaluator = Evaluator(X, device)
-    backend = evaluator.backend
-    taken = backend.take(evaluator.table, to_device(backend, chosen) if on_device else chosen)
-    assert_same_bits(taken, to_host(backend.place(X[chosen])))
+    backend, columns = evaluator.backend, np.array([4, 0, 4, 2])
+    points = to_device(backend, chosen) if on_device else chosen
+    taken = backend.take(evaluator.table, columns, points)
+    assert type(taken) is type(evaluator.table)
+    assert_same_bits(taken, to_host(backend.place(X[chosen][:, columns])))
+
+
+def test_fetch_brings_a_table_to_the_host(device):
+    X = samples.points(300)
+    evaluator = Evaluator(X, device)
+    table = evaluator.backend.fetch(evaluator.table)
+    assert type(table) is np.ndarray
+    np.testing.assert_array_equal(table[:, :300], X.T)
+    assert not table[:, 300:].any()
 
 
 def test_nonzero(device):

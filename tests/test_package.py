@@ -1,0 +1,41 @@
+"""What importing the package costs, and what installing it includes."""
+
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import sbbgpu
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize(
+    ("script", "absent"),
+    [
+        (
+            "from sbbgpu import Evaluator, Programs;"
+            "Evaluator([[1.0]]).bids(Programs.parse('r0 = cos(x0)'))",
+            {"sklearn", "pandas", "h5py", "cupy"},
+        ),
+        ("import sbbgpu.cli", {"numba", "numpy"}),
+    ],
+    ids=["evaluator", "command line"],
+)
+def test_heavy_libraries_load_only_when_needed(script, absent):
+    command = [sys.executable, "-c", f"{script}; import sys; print(*sys.modules)"]
+    loaded = subprocess.check_output(command, cwd=ROOT, text=True).split()
+    assert "sbbgpu" in loaded and not absent.intersection(loaded)
+
+
+def test_the_public_names():
+    assert [getattr(sbbgpu, name).__name__ for name in dir(sbbgpu)] == sorted(sbbgpu.__all__)
+    assert not hasattr(sbbgpu, "Evaluators")
+
+
+def test_every_subpackage_is_installed():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = {".".join(path.parent.relative_to(ROOT).parts) for path in ROOT.glob("sbbgpu/**/*.py")}
+    assert set(listed) == found | {"sbbgpu.kernels"}
