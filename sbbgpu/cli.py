@@ -116,8 +116,6 @@ def explain(model: Path, levels: int | None, max_instructions: int | None) -> No
     """Print a model's teams and programs."""
     estimator = sbbgpu.load(model)
     if levels is not None or max_instructions is not None:
-        if not hasattr(estimator, "front_"):
-            raise ValueError("only a model of the auto preset has a front to choose from")
         estimator = estimator.select(max_instructions, levels=levels)
     click.echo(estimator.explain())
 

@@ -32,6 +32,10 @@ class _Cache(caching.FunctionCache):
         super().__init__(function)
         self._cache_file._source_stamp = _fingerprint(Path(function.__code__.co_filename))
 
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs only the next process's time
+            super().save_overload(sig, data)
+
 
 def jit(function: Callable[..., Any]) -> Any:
     """Compile an entry point: serial, free of the GIL, and cached where a folder is writable."""

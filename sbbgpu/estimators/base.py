@@ -24,7 +24,7 @@ from sbbgpu.evolution.settings import AutoSettings, make_settings
 from sbbgpu.models.container import write_container
 from sbbgpu.models.explain import explain
 from sbbgpu.models.model import Model
-from sbbgpu.models.storage import to_arrays
+from sbbgpu.models.storage import Form, to_arrays
 from sbbgpu.programs.stack import Stack
 from sbbgpu.tables.columns import Columns, as_frame
 from sbbgpu.tables.scaling import scaled_features
@@ -87,6 +87,9 @@ class BaseSBB(BaseEstimator):
 
         `levels=1` gives a single team of bidders. Nothing is trained.
         """
+        check_is_fitted(self)
+        if not self._front:
+            raise ValueError("only preset='auto' has a front to choose from")
         front = self.front_
         size = math.inf if max_instructions is None else max_instructions
         depth = math.inf if levels is None else levels
@@ -101,7 +104,7 @@ class BaseSBB(BaseEstimator):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model and its front to an HDF5 file, atomically. `sbbgpu.load` reads it."""
         check_is_fitted(self)
-        forms = [point.stack for point in self._front] or [self.model_.form]
+        forms: list[Form] = [point.stack for point in self._front] or [self.model_.form]
         document = {
             "estimator": type(self).__name__,
             "parameters": self._saved_parameters(),
@@ -197,6 +200,8 @@ class BaseSBB(BaseEstimator):
         limit = math.inf if self.time_limit is None else self.time_limit
         if not (isinstance(limit, Real) and limit > 0):
             raise ValueError(f"time_limit must be a positive number of seconds, not {limit!r}")
+        if not (self.callback is None or callable(self.callback)):
+            raise ValueError(f"callback must be a function or None, not {self.callback!r}")
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
@@ -204,21 +209,23 @@ class BaseSBB(BaseEstimator):
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
         X = self._to_numbers(X, reset=not is_warm)
         name = getattr(y, "name", None)
-        self.target_name_ = None if name is None else str(name)
-        y = column_or_1d(y, warn=True)
+        self.target_name_: str | None = None if name is None else str(name)
+        given, y = y, column_or_1d(y, warn=True)
         check_consistent_length(X, y)
-        if (missing := pd.isna(y)).any():
+        # Among a list's strings, NumPy has turned NaN into the text "nan".
+        if (missing := pd.isna(np.asarray(given, object) if y.dtype.kind in "SU" else y)).any():
             raise ValueError(f"y is missing (NaN) in row {missing.argmax()}")
         targets, weights = self._encode_targets(y, _check_weights(sample_weight, len(y)), is_warm)
         if not (kept := _check_weights(weights, len(y)) > 0).all():
             X, targets, weights = X[kept], targets[kept], weights[kept]
         if not is_warm:
-            self._seed = int(check_random_state(self.random_state).randint(2**53, dtype=np.int64))
+            rng = check_random_state(self.random_state)
+            self._seed: int = int(rng.randint(2**53, dtype=np.int64))
         self.history_: list[dict[str, Any]] = list(self.history_) if is_warm else []
 
         def observe(record: dict[str, Any]) -> bool:
             self.history_.append(record)
-            return bool(self.callback and self.callback(dict(record)))
+            return self.callback is not None and bool(self.callback(dict(record)))
 
         return Training(X, targets, weights, is_warm, started + limit, observe)
 
@@ -226,9 +233,9 @@ class BaseSBB(BaseEstimator):
         settings = make_settings(AutoSettings, vars(self))
         start = None
         if training.is_warm:
-            features, start = self.model_.features, self.model_.form
-            if not isinstance(start, Stack):
+            if not isinstance(self.model_.form, Stack):
                 raise ValueError("warm_start cannot change the preset")
+            features, start = self.model_.features, self.model_.form
             if start.n_instructions > settings.max_instructions or start.n_levels > settings.levels:
                 raise ValueError("warm_start cannot shrink a model: use select, or fit afresh")
         else:

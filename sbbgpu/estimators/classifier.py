@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin
-from sklearn.utils.class_weight import compute_class_weight
 
 from sbbgpu.backends.devices import choose_backend
 from sbbgpu.estimators.base import BaseSBB, Training
@@ -98,9 +97,9 @@ class SBBClassifier(ClassifierMixin, BaseSBB):
             self.classes_: np.ndarray = _find_classes(y)
         labels = pd.Index(self.classes_.tolist(), object).get_indexer(pd.Index(y.tolist(), object))
         if labels.min() < 0:
-            raise ValueError(f"warm_start cannot add the class {y[labels.argmin()]!r}")
+            raise ValueError(f"warm_start cannot add the class {y.item(labels.argmin())!r}")
         if isinstance(self.class_weight, dict):
-            factors = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+            factors = _class_factors(self.class_weight, self.classes_)
         elif self.class_weight == "balanced":
             totals = np.bincount(labels, weights)
             factors = 1 / np.where(totals > 0, totals, 1)
@@ -126,10 +125,13 @@ class SBBClassifier(ClassifierMixin, BaseSBB):
         settings, n_classes = make_settings(ThesisSettings, vars(self)), len(self.classes_)
         holder, level = None, None
         if training.is_warm:
-            features, holder = self.model_.features, self.model_.form
             level = copy.deepcopy(getattr(self, "_level", None))
-            if level is None or not isinstance(holder, Hierarchy):
-                raise ValueError("warm_start needs an earlier thesis fit with warm_start=True")
+            if level is None or not isinstance(self.model_.form, Hierarchy):
+                raise ValueError(
+                    "warm_start needs the populations of a thesis fit with warm_start=True, "
+                    "which a pickle keeps and a model file does not"
+                )
+            features, holder = self.model_.features, self.model_.form
             level.retune(settings)
         else:
             features = plain_features(training.X, self.columns_, training.targets, n_classes)
@@ -150,23 +152,38 @@ class SBBClassifier(ClassifierMixin, BaseSBB):
     def _saved_parameters(self) -> dict[str, Any]:
         parameters = super()._saved_parameters()
         if isinstance(self.class_weight, dict):  # JSON has only text keys
-            weights = [float(self.class_weight.get(label, 1)) for label in self.classes_]
-            parameters["class_weight"] = weights
+            parameters["class_weight"] = _class_factors(self.class_weight, self.classes_).tolist()
         return parameters
 
     def _describe_target(self) -> dict[str, Any]:
         classes = self.classes_
         values = classes.astype(np.int64) if classes.dtype.kind in "mM" else classes
+        if classes.dtype.kind == "S":
+            values = np.char.decode(classes, "latin-1")
         labels = [v.item() if isinstance(v, np.generic) else v for v in values]
         if not all(isinstance(label, str | int | float) for label in labels):
             raise ValueError("only classes that are text, numbers or times can be saved")
         return {"classes": labels, "dtype": classes.dtype.str}
 
     def _restore_target(self, description: dict[str, Any]) -> int:
-        self.classes_ = np.array(description["classes"], description["dtype"]).ravel()
+        labels, dtype = description["classes"], np.dtype(description["dtype"])
+        if dtype.kind not in "biufmMOSU":
+            raise ValueError(f"classes cannot be of type {dtype}")
+        if dtype.kind == "S":
+            labels = np.char.encode(labels, "latin-1")
+        self.classes_ = np.array(labels, dtype).ravel()
         if isinstance(self.class_weight, list):
-            self.class_weight = dict(zip(self.classes_.tolist(), self.class_weight, strict=True))
+            self.class_weight = dict(zip(self.classes_, self.class_weight, strict=True))
         return len(self.classes_)
+
+
+def _class_factors(class_weight: dict[Any, float], classes: np.ndarray) -> np.ndarray:
+    """1 for a class without a weight. scikit-learn's helper would mistake "007" for 7."""
+    n_matched = sum(label in class_weight for label in classes)
+    if n_matched < min(len(classes), len(class_weight)):
+        strays = set(class_weight).difference(classes)
+        raise ValueError(f"class_weight names {strays}, but the classes are {classes}")
+    return np.array([class_weight.get(label, 1) for label in classes], np.float64)
 
 
 def _find_classes(y: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ def load(path: str | os.PathLike[str]) -> SBBClassifier | SBBRegressor:
         return _restore(*read_container(Path(path)))
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
-    except (LookupError, TypeError, AttributeError) as error:
+    except (LookupError, TypeError, AttributeError, OverflowError) as error:
         raise ValueError(f"cannot load {path}: it is damaged ({error!r})") from None
 
 

@@ -46,4 +46,6 @@ class SBBRegressor(RegressorMixin, BaseSBB):
 
     def _restore_target(self, description: dict[str, Any]) -> int:
         self._center, self._spread = float(description["center"]), float(description["spread"])
+        if not np.isfinite([self._center, self._spread]).all():
+            raise ValueError("the target's scale is not finite")
         return 1

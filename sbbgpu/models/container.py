@@ -21,7 +21,8 @@ _MAX_EXPANSION = 1100  # more than gzip can reach
 def _digest(arrays: Mapping[str, np.ndarray]) -> bytes:
     digest = hashlib.sha256()
     for name in sorted(arrays):
-        digest.update(name.encode() + arrays[name].tobytes())
+        array = arrays[name]
+        digest.update(json.dumps([name, array.dtype.descr, array.shape]).encode() + array.tobytes())
     return digest.hexdigest().encode()
 
 

@@ -66,7 +66,7 @@ class Programs:
             row, column = divmod(position, code.shape[1])
             reason = next(text for bit, text in enumerate(FAULTS) if faults >> bit & 1)
             raise ValueError(f"program {row}, instruction {column} {code[row, column]}: {reason}")
-        self.code = instructions.reshape(code.shape)
+        self.code: np.ndarray = instructions.reshape(code.shape)
         self.n_features: int = n_features
         self.tapes: dict[str, Tape] = {}  # by device: the lowered form that `bids` last used
 

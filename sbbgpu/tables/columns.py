@@ -25,7 +25,10 @@ def as_frame(X: Any) -> pd.DataFrame | None:
 
 def _factorize(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Codes (-1 where missing) and their spellings. 2.0 and 2 are the same category."""
-    codes, values = pd.factorize(column)
+    try:
+        codes, values = pd.factorize(column)
+    except TypeError as error:
+        raise ValueError(f"column {column.name!r} must hold single values: {error}") from None
     return codes, [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in values]
 
 
