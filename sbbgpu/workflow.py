@@ -84,7 +84,7 @@ def prediction_rows(estimator: Estimator, file: Path, proba: bool) -> Iterator[t
 
 
 def _say(message: str) -> None:
-    print(message, file=sys.stderr)
+    print(message, file=sys.stderr, flush=True)
 
 
 def _read_like(
