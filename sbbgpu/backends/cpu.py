@@ -33,7 +33,7 @@ _COPY_VALUES = 1 << 16
 
 
 @helper
-def locate(
+def _locate(
     kind: int, field: int, slots: int, slot_pitch: int, features: int, pitch: int, buffer: int
 ) -> tuple[int, int]:
     """An operand's address and stride, in bytes."""
@@ -79,7 +79,7 @@ def interpret(
             op, kinds = np.int64(step["op"]), np.int64(step["kinds"])
             dest = slots + step["dest"] * slot_pitch
             a, b = np.int64(step["a"]), np.int64(step["b"])
-            a, a_stride = locate(kinds & 15, a, slots, slot_pitch, features, pitch, buffers)
+            a, a_stride = _locate(kinds & 15, a, slots, slot_pitch, features, pitch, buffers)
             if op == EMIT:
                 row = out + b * out_pitch
                 if sink >= 0:
@@ -90,7 +90,7 @@ def interpret(
                     limit = ahead + 3 * padded
                 continue
             spare = buffers + 4 * LANES
-            b, b_stride = locate(kinds >> 4, b, slots, slot_pitch, features, pitch, spare)
+            b, b_stride = _locate(kinds >> 4, b, slots, slot_pitch, features, pitch, spare)
             if op < CLOSE:
                 run_operator((op, dest, a, a_stride, b, b_stride, step["k"], padded, ahead))
                 ahead = min(ahead + padded, limit)

@@ -5,31 +5,42 @@ All arrays are CPU tables for the same number of points.
 
 import numpy as np
 
-from sbbgpu.backends.cpu import TARGET, interpret, locate
+from sbbgpu.backends.cpu import TARGET, interpret
 from sbbgpu.backends.cpu_loops import COPY, LANES, fill_constant, run_offer, run_operator, store_row
-from sbbgpu.jit import helper, jit
-from sbbgpu.programs.encoding import CONSTANT
+from sbbgpu.jit import helper, jit, pick
+from sbbgpu.programs.encoding import CONSTANT, MAX_REGISTERS, REGISTER
 from sbbgpu.programs.llvm import clean_scalar
 from sbbgpu.programs.lowering import Jobs, lower_into
 from sbbgpu.programs.tape import STEP
 
+REGISTER_ROWS = MAX_REGISTERS + 2
+
 
 @helper
 def run_program(program: np.ndarray, table: np.ndarray, registers: np.ndarray) -> None:
-    """Leave the bids of a program without padding in `registers[0]`. The last row is scratch."""
+    """Leave the bids of a program without padding in `registers[0]`.
+
+    `registers` is a table of `REGISTER_ROWS` rows, which starts as zeros and may be used again.
+    """
     count, pitch = table.shape[1], table.strides[0]
     features, first = np.int64(table.ctypes.data), np.int64(registers.ctypes.data)
-    spare = first + (len(registers) - 1) * pitch
-    for address in range(first, spare, 4 * LANES):
-        fill_constant((address, 0))
+    blank, spare = first + MAX_REGISTERS * pitch, first + (MAX_REGISTERS + 1) * pitch
+    written = 0  # a bit per register; the others are read as the constant 0
     for i in range(len(program)):
         instruction = program[i]
         mode, k = np.int64(instruction["mode"]), clean_scalar(instruction["constant"])
         bits = np.float32(k).view(np.int32)
-        field = np.int64(bits if mode == CONSTANT else instruction["source"])
-        y, stride = locate(mode, field, first, pitch, features, pitch, spare)
-        dest = first + instruction["dest"] * pitch
-        run_operator((np.int64(instruction["op"]), dest, dest, 4, y, stride, k, count, dest))
+        source, register = np.int64(instruction["source"]), np.int64(instruction["dest"])
+        dest = first + register * pitch
+        is_blank = (mode == REGISTER) & ~(written >> (source & 63)) & 1
+        fill_constant((spare, pick(mode == CONSTANT, bits, 0)))
+        is_constant, is_set = (mode == CONSTANT) | is_blank, (written >> register) & 1
+        y = pick(is_constant, spare, pick(mode == REGISTER, first, features) + source * pitch)
+        r, op = pick(is_set, dest, blank), np.int64(instruction["op"])
+        run_operator((op, dest, r, 4 * is_set, y, pick(is_constant, 0, 4), k, count, dest))
+        written |= 1 << register
+    if not written & 1:
+        store_row((first, blank, 0, count, COPY))
 
 
 @helper

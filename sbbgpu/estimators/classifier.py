@@ -68,6 +68,7 @@ class SBBClassifier(ClassifierMixin, BaseSBB):
     n_profile_points: int | None = None
     mixing_tournament: int | None = None
     sharing_exponent: int | None = None
+    n_shortlists: int | None = None
     n_registers: int | None = None
     p_delete: float | None = None
     p_insert: float | None = None

@@ -40,9 +40,9 @@ def _settle(
         previous, count = count, find_effective(program[:length], positions)
         changed = count != previous
         for i in range(count):
-            instruction = program[positions[count - 1 - i]]
-            changed |= differ(effective[i], instruction)
-            effective[i] = instruction
+            instruction = program[np.uint32(positions[np.uint64(count - 1 - i)])]
+            changed |= differ(effective[np.uint64(i)], instruction)
+            effective[np.uint64(i)] = instruction
         if not changed and attempt < _MAX_ATTEMPTS - 1:  # only introns changed
             continue
         measure_profile(profiles, symbiont, effective[:count])

@@ -53,6 +53,7 @@ class Task(Protocol):
 # Called with a record of each generation. Returning True ends the run.
 Observer = Callable[[dict[str, Any]], bool]
 
+_SHORTLIST = 4  # hosts
 _SHARE_BELOW = 3  # under a size limit, a team may be this much smaller than one of the next level
 
 
@@ -62,9 +63,17 @@ def evolve(task: Task, level: Level, deadline: float, observe: Observer) -> Leve
         now, settings = time.monotonic(), level.settings
         n_above = max(0, settings.levels - level.depth - 1)
         level.start(task, settings.max_instructions // _SHARE_BELOW ** min(n_above, 20))
-        for _ in range(settings.n_generations):
-            outcomes = level.step()
-            best = float(outcomes.sum(axis=1).max()) / outcomes.shape[1]
+        interval = max(1, settings.n_generations // (2 * settings.n_shortlists or 1))
+        for left in reversed(range(settings.n_generations)):
+            means = level.step().sum(axis=1) / len(level.points)
+            if (
+                not n_above
+                and left % interval == 0
+                and 0 < left // interval <= settings.n_shortlists
+            ):
+                leaders = rank(level.parents, means)[-_SHORTLIST:]
+                level.shortlists.append(level.freeze(leaders))
+            best = float(means.max())
             if observe({"level": level.depth + 1, "generation": level.generation, "score": best}):
                 return level
             if time.monotonic() > now + (deadline - now) / (n_above + 1):
@@ -75,9 +84,13 @@ def evolve(task: Task, level: Level, deadline: float, observe: Observer) -> Leve
 
 
 def choose_champion(task: Task, level: Level, holder: Hierarchy | None) -> Hierarchy:
-    """The level's best host on the whole task, within the size limit, or else the `holder`."""
+    """The best on the whole task, within the size limit, of the final and shortlisted hosts.
+
+    Sharing rewards specialists, so a population can lose its best all-rounder before the end.
+    `holder` is an earlier champion that also competes.
+    """
     entries = []
-    for hierarchy in filter(None, [level.freeze(), holder]):
+    for hierarchy in filter(None, [level.freeze(), *level.shortlists, holder]):
         entries += zip(task.score(hierarchy), itertools.repeat(hierarchy), hierarchy.roots)
     for _, hierarchy, root in sorted(entries, key=lambda entry: -entry[0]):
         champion = hierarchy.subtree(root)
@@ -99,7 +112,7 @@ class Level:
             self.action_sizes = np.array([below.subtree(r).n_instructions for r in below.roots])
         self.symbionts, self.hosts = Symbionts.empty(settings), Hosts.empty(settings)
         inputs = task.sample_inputs(rng, settings.n_profile_points)
-        self.profiles = Profiles.on(inputs, len(self.symbionts.code), settings.n_registers)
+        self.profiles = Profiles.on(inputs, len(self.symbionts.code))
         self.parents, self.children = np.split(np.arange(settings.n_teams), [-settings.team_gap])
 
     def __getstate__(self) -> dict[str, Any]:
@@ -115,6 +128,7 @@ class Level:
     def start(self, task: Task, max_size: int) -> None:
         """Begin with new points. The hosts and symbionts carry on."""
         self.arena, self.max_size = task.arena(self.settings.n_points, self.below), max_size
+        self.shortlists: list[Hierarchy] = []
         self.vacant_points = self.points = np.arange(self.arena.n_points)
         # A task with fewer points than asked for keeps the same share of turnover.
         self.point_gap = max(
@@ -146,10 +160,14 @@ class Level:
         self.generation += 1
         return outcomes
 
-    def freeze(self) -> Hierarchy:
-        """The surviving hosts, pruned, on top of the levels below. The populations stay as they are."""
-        hosts, symbionts = copy.deepcopy((self.hosts, self.symbionts))
-        remove_and_prune(self.rng.copy(), hosts, symbionts, self.children, 0)
+    def freeze(self, chosen: np.ndarray | None = None) -> Hierarchy:
+        """The surviving or `chosen` hosts, pruned, on top of the levels below. Nothing changes."""
+        hosts = copy.deepcopy(self.hosts)
+        symbionts = self.symbionts._replace(references=self.symbionts.references.copy())
+        dropped = (
+            self.children if chosen is None else np.delete(np.arange(len(hosts.sizes)), chosen)
+        )
+        remove_and_prune(self.rng.copy(), hosts, symbionts, dropped, 0)
         living, members = np.unique(hosts.members[hosts.seated], return_inverse=True)
         teams = Teams(members, hosts.sizes[hosts.sizes > 0])
         programs = Programs(symbionts.effective[living]).without_introns()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sbbgpu.backends.cpu import Cpu
-from sbbgpu.backends.cpu_direct import run_program
+from sbbgpu.backends.cpu_direct import REGISTER_ROWS, run_program
 from sbbgpu.backends.cpu_loops import run_operator
 from sbbgpu.jit import helper
 from sbbgpu.programs.operators import OPCODES
@@ -28,12 +28,12 @@ class Profiles(NamedTuple):
     links: np.ndarray  # per symbiont: the next in its bucket, or -1
 
     @classmethod
-    def on(cls, X: np.ndarray, capacity: int, n_registers: int) -> "Profiles":
+    def on(cls, X: np.ndarray, capacity: int) -> "Profiles":
         table = Cpu().place(X)
         ramp = np.arange(len(X), 2 * len(X))  # uneven, since many bids are exactly 0 or 1
         return cls(
             table,
-            np.zeros((n_registers + 1, table.shape[1]), np.float32),
+            np.zeros((REGISTER_ROWS, table.shape[1]), np.float32),
             (ramp * (_N_BUCKETS - 1) / ramp.sum()).astype(np.float32),
             np.zeros((capacity, len(X)), np.float32),
             np.zeros(capacity, np.int32),

@@ -19,7 +19,7 @@ K = {}
 _N_ANCHORS = 32
 _WIDE = 64  # more features than this are searched through a small pool
 _N_PARTNERS = 3
-_FEE = 3.0  # nats for a wide table's feature that the stack does not read yet
+_FEE = 12.0  # on a wide table, reading a new feature costs this many times the median one's gain
 
 # Costs on the work clock, whose unit is one simple step on one point.
 CALL_COST = 200_000
@@ -97,9 +97,9 @@ class Search:
         self.work += _GATHER_COST * len(pool) * self.n_points
         fees = np.zeros(len(pool))
         if len(pool) > K.get("wide", _WIDE):
-            pool = self._choose_features(table, usage)
+            pool, noise = self._choose_features(table, usage)
             table = backend.take(table, np.append(pool, 0), np.arange(self.n_points))
-            fees = (usage[pool] == 0) * (K.get("fee", _FEE) * sample.nat)
+            fees = (usage[pool] == 0) * (K.get("fee", _FEE) * noise)
 
         def localise(program: np.ndarray) -> np.ndarray:
             return _renumber(program, pool.searchsorted(features_of(program)))
@@ -133,8 +133,8 @@ class Search:
         self.work += CALL_COST
         return self.backend.sums(self.backend.lower(jobs), table, MOMENTS, self.columns)
 
-    def _choose_features(self, table: Array, usage: np.ndarray) -> np.ndarray:
-        """A sorted pool of features, drawn by gain and by use. One may stand in it several times.
+    def _choose_features(self, table: Array, usage: np.ndarray) -> tuple[np.ndarray, float]:
+        """A sorted pool of features, drawn by gain and by use, and the median feature's gain.
 
         A feature's gain is its best alone or times one of a few partners, which finds those that
         matter only together.
@@ -152,6 +152,7 @@ class Search:
             return np.square(np.square(gains / (gains.max() or 1.0))) + 1e-12
 
         gains = screen()
+        noise = float(np.median(gains))
         for partner in draw(rng, usage + 1e-3 * sharpen(gains), _N_PARTNERS):
             code[:, 1] = (OPCODES["mul"], 0, FEATURE, partner, 0.0)
             gains = np.maximum(gains, screen())
@@ -162,4 +163,4 @@ class Search:
             *map(features_of, seat.rivals),
             *([] if seat.incumbent is None else [features_of(seat.incumbent)]),
         ]
-        return np.sort(np.concatenate(parts))
+        return np.sort(np.concatenate(parts)), noise

@@ -27,6 +27,7 @@ class ThesisSettings(NamedTuple):
     n_profile_points: int = 50
     mixing_tournament: int = 10
     sharing_exponent: int = 3
+    n_shortlists: int = 10  # not in the thesis, where it would be 0
     n_registers: int = 8
     max_program_length: int = 48
     p_delete: float = 0.5
@@ -64,6 +65,7 @@ _BOUNDS: dict[str, tuple[float, float]] = {
     "n_profile_points": (1, 10**4),
     "mixing_tournament": (1, 10**4),
     "sharing_exponent": (0, 64),
+    "n_shortlists": (0, UNLIMITED),
     "n_registers": (1, MAX_REGISTERS),
     "max_program_length": (1, 4096),
     "p_mutate_member": (0.001, 1),

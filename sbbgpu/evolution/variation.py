@@ -1,32 +1,50 @@
 """Random programs, and the mutations of one program. A program is `program[:length]`."""
 
+from typing import Any
+
 import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.cpython.unsafe.numbers import leading_zeros
+from numba.extending import intrinsic
 
 from sbbgpu.evolution.random import below, uniform
 from sbbgpu.evolution.settings import ThesisSettings
 from sbbgpu.jit import helper
-from sbbgpu.programs.encoding import FEATURE
+from sbbgpu.programs.encoding import FEATURE, INSTRUCTION
 
 _N_OPERATORS = 8  # the thesis's operators are opcodes 1 to 8
 
 
+@intrinsic
+def _move(typing_context: Any, program: Any, target: Any, source: Any, count: Any) -> Any:
+    """`program[target:][:count] = program[source:][:count]`, where the two may overlap."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(program)(context, builder, arguments[0]).data
+        ends = [builder.gep(data, [index]) for index in arguments[1:3]]
+        cgutils.raw_memmove(builder, *ends, arguments[3], INSTRUCTION.itemsize)
+        return context.get_dummy_value()
+
+    return types.void(program, types.int64, types.int64, types.int64), generate
+
+
 @helper
 def delete_instruction(program: np.ndarray, length: int, position: int) -> None:
-    for i in range(position, length - 1):
-        program[i] = program[i + 1]
+    _move(program, position, position + 1, length - position - 1)
     program[length - 1]["op"] = 0
 
 
 @helper
 def make_room(program: np.ndarray, length: int, position: int) -> None:
-    for i in range(length, position, -1):
-        program[i] = program[i - 1]
+    _move(program, position + 1, position, length - position)
 
 
 @helper
 def swap_instructions(rng: np.ndarray, program: np.ndarray, length: int) -> None:
     first = below(rng, length)
-    a, b = program[first], program[(first + 1 + below(rng, length - 1)) % length]
+    second = below(rng, length - 1)
+    a, b = program[np.uint64(first)], program[np.uint64(second + (second >= first))]
     a["op"], b["op"] = b["op"], a["op"]
     a["dest"], b["dest"] = b["dest"], a["dest"]
     a["mode"], b["mode"] = b["mode"], a["mode"]
@@ -45,10 +63,7 @@ def _randomise(rng: np.ndarray, instruction: np.void, n_registers: int, n_featur
 @helper
 def _width(count: int) -> int:
     """The bits that it takes to number `count` things."""
-    bits = 0
-    while 1 << bits < count:
-        bits += 1
-    return bits
+    return 64 - leading_zeros(np.int64(count - 1))
 
 
 @helper

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sbbgpu.jit import helper, jit
+from sbbgpu.jit import helper, jit, pick
 from sbbgpu.programs.operators import OPERATORS, READS_K, READS_R
 
 INSTRUCTION = np.dtype(
@@ -69,11 +69,13 @@ def find_effective(program: np.ndarray, positions: np.ndarray) -> int:
     for position in range(length - 1, -1, -1):
         instruction = program[np.uint64(position)]
         op, dest = np.int64(instruction["op"]) & 63, np.int64(instruction["dest"]) & 63
-        effective = (needed >> dest) & (op != 0)
+        bit = np.int64(op != 0) << dest
+        read = np.int64(instruction["mode"] == REGISTER) << (instruction["source"] & 63)
+        read |= ((READS_R >> op) & 1) << dest
+        effective = needed & bit != 0
         positions[np.uint64(count)] = position
         count += effective
-        needed &= ~((effective & ~(READS_R >> op)) << dest)
-        needed |= (effective & (instruction["mode"] == REGISTER)) << (instruction["source"] & 63)
+        needed = pick(effective, needed ^ bit | read, needed)
     return count
 
 

@@ -1,18 +1,22 @@
 """Classification as the thesis poses it: a point is a training row, and an outcome a hit."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from sbbgpu.backends.cpu import zero_table
-from sbbgpu.backends.cpu_direct import run_auction
+from sbbgpu.backends.cpu_direct import REGISTER_ROWS, run_auction, run_program
 from sbbgpu.backends.devices import choose_backend
 from sbbgpu.backends.evaluator import Evaluator
 from sbbgpu.evolution.population import Hosts, Symbionts
 from sbbgpu.evolution.random import below
 from sbbgpu.jit import jit
 from sbbgpu.programs.hierarchy import Hierarchy
+from sbbgpu.programs.llvm import clean_scalar
 from sbbgpu.programs.lowering import Jobs
+
+_DIRECT_POINTS = 256  # up to here, lowering costs more than it saves
 
 
 class _Urn(NamedTuple):
@@ -54,21 +58,39 @@ def _scatter(target: np.ndarray, rows: np.ndarray, columns: np.ndarray, values: 
 
 
 @jit
+def _bid_directly(
+    bids: np.ndarray, symbionts: Symbionts, bidders: np.ndarray, points: np.ndarray, X: np.ndarray
+) -> None:
+    """Fill `bids[bidders, points]` from the points' rows `X`, without lowering."""
+    table, registers = zero_table(X.shape[1], len(X)), zero_table(REGISTER_ROWS, len(X))
+    for feature in range(X.shape[1]):
+        for i in range(len(X)):
+            table[feature, i] = clean_scalar(X[i, feature])
+    for i in range(len(bidders)):
+        bidder = bidders[i]
+        program = symbionts.effective[bidder, : symbionts.effective_lengths[bidder]]
+        run_program(program, table, registers)
+        for j in range(len(points)):
+            bids[bidder, np.uint64(points[j])] = registers[0, j]
+
+
+@jit
 def _hold_auctions(
     hosts: Hosts, actions: np.ndarray, bids: np.ndarray, is_right: np.ndarray, result: np.ndarray
 ) -> np.ndarray:
     """Every host's outcome at every point, from stored bids."""
-    outcomes = np.zeros((len(hosts.sizes), is_right.shape[1]), np.float32)
+    outcomes = np.empty((len(hosts.sizes), is_right.shape[1]), np.float32)
+    actions_of = np.empty(hosts.members.shape[1], np.uint64)  # per seat
     for host in range(len(outcomes)):
         members = hosts.members[host, : hosts.sizes[host]]
         run_auction(bids, members, result)
-        for seat in range(len(members)):
-            reward, n_wins = is_right[actions[members[seat]]], 0
-            for point in range(len(reward)):
-                wins = result[0, point] == np.float32(seat)
-                outcomes[host, point] += reward[point] * np.float32(wins)
-                n_wins += wins
-            hosts.has_won[host, seat] |= n_wins > 0
+        has_won = hosts.has_won[host]
+        for i in range(len(members)):
+            actions_of[i] = actions[members[i]]
+        for point in range(outcomes.shape[1]):
+            seat = np.uint32(np.int32(result[0, point]))
+            outcomes[host, point] = is_right[actions_of[seat], point]
+            has_won[seat] = True
     return outcomes
 
 
@@ -87,11 +109,8 @@ class Classification:
         device: str,
         n_jobs: int | None,
     ) -> None:
-        self.X, self.labels, self.weights = (
-            np.ascontiguousarray(X),
-            labels.astype(np.int64),
-            weights,
-        )
+        self.X, self.labels = np.ascontiguousarray(X), labels.astype(np.int64)
+        self.weights = weights
         self.device, self.n_jobs = device, n_jobs
         self.n_actions = n_classes
 
@@ -110,10 +129,13 @@ class Classification:
 
     def score(self, candidates: Hierarchy) -> np.ndarray:
         """Balanced accuracy on all training rows."""
-        weights = self.weights / np.bincount(self.labels, self.weights)[self.labels]
-        evaluator = Evaluator(self.X, self.device, self.n_jobs, labels=self.labels, weights=weights)
         programs, teams, actions = candidates.programs, candidates.teams, candidates.actions
-        return evaluator.scores(programs, teams, actions, roots=candidates.roots)
+        return self._evaluator.scores(programs, teams, actions, roots=candidates.roots)
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        weights = self.weights / np.bincount(self.labels, self.weights)[self.labels]
+        return Evaluator(self.X, self.device, self.n_jobs, labels=self.labels, weights=weights)
 
 
 class _Sample:
@@ -153,10 +175,11 @@ class _Sample:
         return _hold_auctions(hosts, symbionts.actions, self.bids, self.is_right, self.scratch)
 
     def _bid(self, symbionts: Symbionts, bidders: np.ndarray, points: np.ndarray) -> None:
-        backend = self.backend
-        table = backend.place(self.task.X.take(self.rows[points], axis=0))
+        backend, X = self.backend, self.task.X.take(self.rows[points], axis=0)
+        if backend.name == "cpu" and len(X) <= _DIRECT_POINTS:
+            _bid_directly(self.bids, symbionts, bidders, points, X)
+            return
         bids = np.empty((len(bidders), len(points)), np.float32)
-        backend.store(
-            backend.lower(Jobs(symbionts.effective, bidders.astype(np.int32))), table, bids
-        )
+        tape = backend.lower(Jobs(symbionts.effective, bidders.astype(np.int32)))
+        backend.store(tape, backend.place(X), bids)
         _scatter(self.bids, bidders, points, bids)
