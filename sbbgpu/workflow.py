@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,8 @@ def train_on_files(
         y_test = _as_numbers(y_test) if regresses else y_test.astype(str)
         if not regresses and (unseen := sorted(set(y_test) - set(y.astype(str)))):
             _say(f"Warning: {test} has labels that training lacks: {str(unseen[:5])[1:-1]}")
+    if not regresses and (alike := _lookalikes(y)):
+        _say(f"Warning: these labels look alike, but are separate classes: {str(alike[:6])[1:-1]}")
     goal = "real values" if regresses else f"{y.nunique():,} classes"
     _say(f"{len(X):,} rows, {X.shape[1]:,} columns; predicting {y.name!r} ({goal})")
 
@@ -98,6 +101,13 @@ def _looks_continuous(y: pd.Series) -> bool:
     values = _parse_numbers(pd.Series(y.unique()))
     most = _MAX_FRACTIONAL_CLASSES if (values % 1 > 0).any() else _MAX_NUMBERED_CLASSES
     return bool(values.notna().mean() > 0.9 and len(values) > most)
+
+
+def _lookalikes(y: pd.Series) -> list[str]:
+    """Labels that differ from another only in letter case, letter width or a final full stop."""
+    labels = pd.Series(sorted(map(str, y.unique())))
+    keys = labels.map(lambda label: normalize("NFKC", label).casefold().rstrip("."))
+    return labels[keys.duplicated(keep=False)].tolist()
 
 
 def _parse_numbers(y: pd.Series) -> pd.Series:

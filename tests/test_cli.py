@@ -119,6 +119,14 @@ def test_test_labels_that_training_lacks_are_pointed_out():
     assert "training lacks: 'Keep'" in run(f"train train.csv --test new.csv {QUICK}").stderr
 
 
+def test_labels_that_look_alike_are_pointed_out():
+    data = pd.read_csv("train.csv")
+    data.loc[:1, "verdict"] = ["Keep", "keep."]
+    data.to_csv("typos.csv", index=False)
+    assert "classes: 'Keep', 'keep', 'keep.'" in run(f"train typos.csv {QUICK}").stderr
+    assert "Warning" not in run(f"train train.csv {QUICK}").stderr
+
+
 def test_explain_can_choose_from_the_front():
     (model := quick("auto").fit(*problem("auto"))).save("m.h5")
     text = run("explain m.h5 --max-instructions 10 --levels 1").stdout
