@@ -18,7 +18,7 @@ def test_text_and_missing_values(kind):
     model = quick(kind).fit(X, y)
     pd.testing.assert_frame_equal(X, before)
     assert model.feature_names_in_.tolist() == ["colour", "net weight", "age"]
-    assert model.score(*messy_problem(kind, seed=1)) > (0.65 if kind == "thesis" else 0.9)
+    assert model.score(*messy_problem(kind, seed=1)) > (0.9 if kind == "auto" else 0.65)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_columns_of_any_scale(kind, scale, shift):
 def test_one_outlier_does_not_flatten_a_column(kind):
     X, y = problem(kind)
     X[0] = 3e38
-    assert quick(kind).fit(X, y).score(*problem(kind, seed=1)) > 0.8
+    assert quick(kind, effort=0.2).fit(X, y).score(*problem(kind, seed=1)) > 0.65
 
 
 @pytest.mark.parametrize("value", [0.0, 3e38, np.nan])

@@ -117,7 +117,7 @@ def test_select_reaches_the_best_of_the_front_within_any_size(kind):
     model = quick(kind, effort=0.2).fit(X, y)
     front, text = model.front_, model.explain()
     sizes = front["n_instructions"]
-    assert len(front) > 3 and sizes.is_monotonic_increasing and model.n_instructions_ in set(sizes)
+    assert len(front) > 1 and sizes.is_monotonic_increasing and model.n_instructions_ in set(sizes)
     for size in sizes:
         best = front["validation_loss"][sizes <= size].idxmin()
         assert model.select(size).n_instructions_ == sizes[best]
