@@ -10,14 +10,13 @@ from scipy.spatial.distance import pdist
 from scipy.special import expit
 
 from sbbgpu import Evaluator, Programs
-from sbbgpu.backends.cpu import Cpu
 from sbbgpu.evolution.loop import Level, choose_champion, evolve
 from sbbgpu.evolution.random import generator
 from sbbgpu.evolution.selection import fitness
 from sbbgpu.evolution.settings import UNLIMITED, ThesisSettings, make_settings
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.teams import Teams
-from sbbgpu.tasks.classification import Classification
+from sbbgpu.tasks.classification import Classification, _Sample
 from tests.backends import samples
 
 X = samples.points(900)
@@ -148,14 +147,14 @@ def test_points_are_balanced_and_never_repeated(n_rare):
     assert seen >= set(range(n_rare)) and len(seen) > 2500
 
 
-@pytest.mark.parametrize("n_below", [0, 1, 2])
-def test_auctions_on_stored_bids_equal_the_evaluator(n_below):
+@pytest.mark.parametrize(("n_below", "n_points"), [(0, 48), (0, 400), (1, 48), (2, 48)])
+def test_auctions_on_stored_bids_equal_the_evaluator(n_below, n_points):
     task, below = make_task(), None
     for _ in range(n_below):
         level = make_level(task, below)
         list(generations(level, 5))
         below = level.freeze()
-    level = make_level(task, below)
+    level = make_level(task, below, n_points=n_points)
     for outcomes, played, rows in generations(level, 25):
         programs, teams = programs_of(level.symbionts), teams_of(played)
         evaluator = Evaluator(X[rows], "cpu")
@@ -170,14 +169,14 @@ def test_auctions_on_stored_bids_equal_the_evaluator(n_below):
 
 
 def test_only_new_programs_and_new_points_are_evaluated(monkeypatch):
-    level, store, sizes = make_level(make_task()), Cpu.store, []
+    level, bid, sizes = make_level(make_task()), _Sample._bid, []
     level.step()
 
-    def count(self, tape, table, out):
-        sizes.append(out.size)
-        store(self, tape, table, out)
+    def count(self, symbionts, bidders, points):
+        sizes.append(len(bidders) * len(points))
+        bid(self, symbionts, bidders, points)
 
-    monkeypatch.setattr(Cpu, "store", count)
+    monkeypatch.setattr(_Sample, "_bid", count)
     n_old = np.count_nonzero(level.symbionts.references)
     for _, played, _ in generations(level, 20):
         n_new = len(np.unique(played.members[played.seated])) - n_old
@@ -186,9 +185,10 @@ def test_only_new_programs_and_new_points_are_evaluated(monkeypatch):
 
 
 @pytest.mark.parametrize("levels", [1, 3])
-def test_the_champion_is_the_best_host_of_the_top_level(levels):
+@pytest.mark.parametrize("n_shortlists", [0, 3])
+def test_the_champion_is_the_best_host_of_the_top_level(levels, n_shortlists):
     task, records = make_task(), []
-    level = make_level(task, levels=levels, n_generations=15)
+    level = make_level(task, levels=levels, n_generations=15, n_shortlists=n_shortlists)
     level = evolve(task, level, math.inf, records.append)
     expected = [(depth + 1, age + 1) for depth in range(levels) for age in range(15)]
     assert [(record["level"], record["generation"]) for record in records] == expected
@@ -199,7 +199,9 @@ def test_the_champion_is_the_best_host_of_the_top_level(levels):
 
     champion = choose_champion(task, level, None)
     assert champion.n_levels == levels
-    assert mean_recalls(champion) == pytest.approx([mean_recalls(level.freeze()).max()])
+    assert bool(level.shortlists) == bool(n_shortlists)
+    best = max(mean_recalls(h).max() for h in [level.freeze(), *level.shortlists])
+    assert mean_recalls(champion) == pytest.approx([best])
 
 
 @pytest.mark.parametrize(
