@@ -39,7 +39,7 @@ def random_programs(
         for position in range(length - 1, -1, -1):
             dest = sorted(needed)[rng.integers(len(needed))]
             op, feature = opcodes[rng.integers(len(opcodes))], rng.integers(n_features)
-            register = (dest + 1 + rng.integers(3)) % 4
+            register = (dest + 1 + int(rng.integers(3))) % 4
             if position < len(needed):
                 program[position] = (OPCODES["add"], dest, FEATURE, feature, 0)
                 needed.remove(dest)
@@ -83,7 +83,7 @@ def throughput(devices: Sequence[str], n_jobs: int | None) -> Iterator[dict[str,
                 raise DeviceError(f"{device} does not compute the same bids as the CPU")
             executed = programs.tapes[evaluator.device].n_operations
             out = np.empty((_N_PROGRAMS, n_points), np.float32)
-            calls = {
+            calls: dict[str, Callable[[], object]] = {
                 "bids": partial(_fresh_bids, evaluator, programs, out),
                 "scores": partial(evaluator.scores, programs, teams, actions),
             }

@@ -6,7 +6,7 @@ All arrays are CPU tables for the same number of points.
 import numpy as np
 
 from sbbgpu.backends.cpu import TARGET, interpret
-from sbbgpu.backends.cpu_loops import COPY, LANES, fill_constant, run_offer, run_operator, store_row
+from sbbgpu.backends.cpu_loops import COPY, fill_constant, run_offer, run_operator, store_row
 from sbbgpu.jit import helper, jit, pick
 from sbbgpu.programs.encoding import CONSTANT, MAX_REGISTERS, REGISTER
 from sbbgpu.programs.llvm import clean_scalar
@@ -25,7 +25,7 @@ def run_program(program: np.ndarray, table: np.ndarray, registers: np.ndarray) -
     count, pitch = table.shape[1], table.strides[0]
     features, first = np.int64(table.ctypes.data), np.int64(registers.ctypes.data)
     blank, spare = first + MAX_REGISTERS * pitch, first + (MAX_REGISTERS + 1) * pitch
-    written = 0  # a bit per register; the others are read as the constant 0
+    written = np.int64(0)  # a bit per register; the others are read as the constant 0
     for i in range(len(program)):
         instruction = program[i]
         mode, k = np.int64(instruction["mode"]), clean_scalar(instruction["constant"])

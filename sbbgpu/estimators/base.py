@@ -239,7 +239,7 @@ class BaseSBB(BaseEstimator):
             if start.n_instructions > settings.max_instructions or start.n_levels > settings.levels:
                 raise ValueError("warm_start cannot shrink a model: use select, or fit afresh")
         else:
-            n_classes = 0 if loss.is_signed else loss.n_outputs
+            n_classes = loss.n_outputs if loss.n_outputs > 1 else 0
             features = scaled_features(training.X, self.columns_, training.targets, n_classes)
         learner = Learner(
             features.compute(training.X), training.targets, training.weights, loss,

@@ -10,7 +10,7 @@ from sbbgpu.evolution.variation import mutate_program, random_program
 from sbbgpu.jit import helper, jit
 from sbbgpu.programs.encoding import differ, find_effective
 
-_MAX_ATTEMPTS = 200  # at a unique profile; on constant data there may be none left
+_MAX_ATTEMPTS = 2000  # at a unique profile; on constant data there may be none left
 
 
 @helper
@@ -116,8 +116,8 @@ def _inherit(
     while chance > uniform(rng) and hosts.sizes[host] > 2:
         remove_member(hosts, symbionts, host, below(rng, hosts.sizes[host]))
         chance *= settings.p_remove_member
-    chance = 1.0
-    while chance > uniform(rng) and hosts.sizes[host] < settings.max_team_size:
+    chance, most = 1.0, min(settings.max_team_size, len(available))
+    while chance > uniform(rng) and hosts.sizes[host] < most:
         symbiont = available[below(rng, len(available))]
         if not has_member(hosts, host, symbiont):
             add_member(hosts, symbionts, host, symbiont)

@@ -44,7 +44,7 @@ def _thin(improvements: list[Candidate]) -> list[Candidate]:
 
 
 def make_front(candidates: Sequence[Candidate]) -> tuple[list[FrontPoint], int]:
-    """The front by ascending size, with the best one-level stacks added, and the default's index."""
+    """The front by size, with the best one-level stacks added, and the default's index."""
     best = _improvements(candidates)
     last = next(
         i for i, c in enumerate(best) if c.loss <= best[-1].loss + _TOLERANCE * abs(best[-1].loss)

@@ -89,7 +89,7 @@ def choose_champion(task: Task, level: Level, holder: Hierarchy | None) -> Hiera
     Sharing rewards specialists, so a population can lose its best all-rounder before the end.
     `holder` is an earlier champion that also competes.
     """
-    entries = []
+    entries: list[tuple[float, Hierarchy, int]] = []
     for hierarchy in filter(None, [level.freeze(), *level.shortlists, holder]):
         entries += zip(task.score(hierarchy), itertools.repeat(hierarchy), hierarchy.roots)
     for _, hierarchy, root in sorted(entries, key=lambda entry: -entry[0]):

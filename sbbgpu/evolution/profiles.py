@@ -50,7 +50,7 @@ def measure_profile(profiles: Profiles, symbiont: int, program: np.ndarray) -> N
         raw[point] = min(-raw[point], np.float32(80))
     address = np.int64(raw.ctypes.data)
     run_operator((_EXP, address, address, 4, address, 4, np.float32(0), len(raw), address))
-    position = 0
+    position = np.int32(0)
     for point in range(len(bids)):
         bids[point] = np.float32(1) / (np.float32(1) + raw[point])
     for point in range(len(bids)):

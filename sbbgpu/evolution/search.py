@@ -1,4 +1,4 @@
-"""Evolving one member for one team, on a sample of the points that the stack gets wrong."""
+"""Evolving one member for one voter, on a sample of the points that the stack gets wrong."""
 
 from typing import NamedTuple
 
@@ -11,15 +11,14 @@ from sbbgpu.evolution.random import draw, uniforms
 from sbbgpu.programs.encoding import CONSTANT, FEATURE, INSTRUCTION
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.operators import OPCODES
-from sbbgpu.programs.stack import Voter, chain
+from sbbgpu.programs.stack import Members, Voter, chain
 from sbbgpu.tasks.residuals import Residuals
 
-RIDGE = 5.0  # on a team's scale, in rows of mean weight
-K = {}
+RIDGE = 5.0  # on a voter's scale, in rows of mean weight
 _N_ANCHORS = 32
 _WIDE = 64  # more features than this are searched through a small pool
 _N_PARTNERS = 3
-_FEE = 12.0  # on a wide table, reading a new feature costs this many times the median one's gain
+_FEE = 6.0  # on a wide table, reading a new feature costs this many times the median one's gain
 
 # Costs on the work clock, whose unit is one simple step on one point.
 CALL_COST = 200_000
@@ -37,15 +36,17 @@ class Effort(NamedTuple):
 
 
 class Seat(NamedTuple):
-    """A place to fill: beside `rivals`, in a team that replaces `old`."""
+    """A place to fill: beside `rivals`, in a voter that replaces `old`."""
 
     output: int
-    old: Voter | None
-    rivals: tuple[np.ndarray, ...]
-    incumbent: np.ndarray | None
     max_length: int
     price: float  # in nats per instruction
-    thrift: float  # the share of its gain that each instruction costs a program
+    any_sign: bool  # whether the voter's scale may be negative
+    old: Voter | None = None
+    rivals: tuple[np.ndarray, ...] = ()
+    incumbent: np.ndarray | None = None
+    thrift: float = 0.0  # the share of its gain that each instruction costs a program
+    n_recruits: int = 1  # more members join after the first, each only if it pays
 
 
 def program_cost(length: float, n_points: float) -> float:
@@ -73,14 +74,14 @@ class Search:
         self.seat, self.effort, self.rng = seat, effort, rng
         self.work = 0.0
 
-    def run(self, usage: np.ndarray) -> np.ndarray | None:
-        """The best program found, if there was anything to learn. `usage` counts feature reads."""
+    def run(self, usage: np.ndarray) -> Members:
+        """The new members found, if there was anything to learn. `usage` counts feature reads."""
         seat, backend, residuals = self.seat, self.backend, self.residuals
         shuffle = uniforms(self.rng, 2)
         sample = residuals.sample(seat.output, seat.old, self.effort.n_points, shuffle)
         self.n_points = len(sample.points)
         if self.n_points < 2:
-            return None
+            return ()
         self.columns = backend.take(sample.columns, np.arange(2), sample.points)
         slope, curvature, _ = self._sums(Jobs.bids(_ONE), self.columns)[0].tolist()
         self.worth = Worth(
@@ -89,45 +90,54 @@ class Search:
             RIDGE * sample.nat + self.n_points,  # the second term outweighs rounding errors
             seat.price * sample.nat,
             seat.thrift,
-            residuals.loss.is_signed or not seat.rivals,
+            seat.any_sign,
         )
         # A sample's last row is spare, for the rivals' best bid.
         pool = np.arange(len(usage))
         table = backend.take(residuals.features, np.append(pool, 0), sample.points)
         self.work += _GATHER_COST * len(pool) * self.n_points
         fees = np.zeros(len(pool))
-        if len(pool) > K.get("wide", _WIDE):
+        if len(pool) > _WIDE:
             pool, noise = self._choose_features(table, usage)
             table = backend.take(table, np.append(pool, 0), np.arange(self.n_points))
-            fees = (usage[pool] == 0) * (K.get("fee", _FEE) * noise)
+            fees = (usage[pool] == 0) * (_FEE * noise)
 
         def localise(program: np.ndarray) -> np.ndarray:
             return _renumber(program, pool.searchsorted(features_of(program)))
 
-        if seat.rivals:
-            rivals = Voter(seat.output, tuple(map(localise, seat.rivals)), 1.0)
-            backend.store(backend.lower(Jobs.bids(chain([rivals], 0.0)[None])), table, table[-1:])
-        best = self._evolve(
-            table, fees, None if seat.incumbent is None else localise(seat.incumbent)
-        )
-        return _renumber(best, pool[features_of(best)])
+        members = [localise(rival) for rival in seat.rivals]
+        incumbent = None if seat.incumbent is None else localise(seat.incumbent)
+        best = -np.inf
+        for _ in range(seat.n_recruits):
+            program, gain = self._evolve(table, fees, members, incumbent)
+            size = len(program) + sum(len(member) + 1 for member in members)
+            if (fitness := gain / (1 + seat.thrift * size) - self.worth.price * size) <= best:
+                break
+            members, best = [*members, program], fitness
+        return tuple(_renumber(m, pool[features_of(m)]) for m in members[len(seat.rivals) :])
 
-    def _evolve(self, table: Array, fees: np.ndarray, incumbent: np.ndarray | None) -> np.ndarray:
+    def _evolve(
+        self, table: Array, fees: np.ndarray, rivals: list[np.ndarray], incumbent: np.ndarray | None
+    ) -> tuple[np.ndarray, float]:
+        """The best program to bid against `rivals`, and the gain of them all together."""
         rng, backend, max_length = self.rng, self.backend, self.seat.max_length
         points = (uniforms(rng, _N_ANCHORS) * self.n_points).astype(np.int64)
         anchors = backend.fetch(backend.take(table, np.arange(len(fees)), points))
         anchors = np.ascontiguousarray(anchors[:, :_N_ANCHORS])
         code = np.zeros((N_PARENTS + self.effort.n_children, max_length + 1), INSTRUCTION)
-        if self.seat.rivals:
+        if rivals:
+            highest = chain([Voter(0, tuple(rivals), 1.0)], 0.0)
+            backend.store(backend.lower(Jobs.bids(highest[None])), table, table[-1:])
             code[:, -1] = (OPCODES["max"], 0, FEATURE, len(fees), 0.0)
         lengths, homes = np.zeros((2, len(code)), np.int64)
         if incumbent is not None:
             lengths[0], code[0, : len(incumbent)] = len(incumbent), incumbent
         brood = Brood(code, lengths, homes, np.zeros(len(code)), anchors, fees)
-        n_parents, count = int(incumbent is not None), self.effort.n_generations
+        n_parents = int(incumbent is not None)
+        count = -(-self.effort.n_generations // (1 + len(rivals) - len(self.seat.rivals)))
         total = evolve_brood(backend, rng, brood, self.worth, n_parents, count, table, self.columns)
         self.work += program_cost(total / count, self.n_points) * count * len(code)
-        return code[0, : lengths[0]]
+        return code[0, : lengths[0]], float(brood.gains[0])
 
     def _sums(self, jobs: Jobs, table: Array) -> np.ndarray:
         self.work += CALL_COST
@@ -157,9 +167,9 @@ class Search:
             code[:, 1] = (OPCODES["mul"], 0, FEATURE, partner, 0.0)
             gains = np.maximum(gains, screen())
         parts = [
-            draw(rng, sharpen(gains), K.get("p1", 16)),
-            draw(rng, usage + 1e-3 * sharpen(gains), K.get("p2", 32)),
-            draw(rng, np.ones(n_features), K.get("p3", 2)),
+            draw(rng, sharpen(gains), 32),
+            draw(rng, usage + 1e-3 * sharpen(gains), 32),
+            draw(rng, np.ones(n_features), 2),
             *map(features_of, seat.rivals),
             *([] if seat.incumbent is None else [features_of(seat.incumbent)]),
         ]

@@ -37,7 +37,7 @@ class ThesisSettings(NamedTuple):
 
 
 class AutoSettings(NamedTuple):
-    """0 leaves a size of the search to the data and the `effort`."""
+    """0 leaves a value to be planned from the data and the `effort`."""
 
     max_instructions: int = UNLIMITED
     levels: int = UNLIMITED
@@ -46,7 +46,7 @@ class AutoSettings(NamedTuple):
     n_teams: int = 0
     max_team_size: int = 10
     max_program_length: int = 12
-    learning_rate: float = 0.25
+    learning_rate: float = 0.0
     effort: float = 1.0
 
 
@@ -87,7 +87,8 @@ def make_settings(kind: type[S], parameters: Mapping[str, Any]) -> S:
             raise ValueError(f"{name} applies only to preset={other!r}")
         number = type(kind._field_defaults[name])
         low, high = _BOUNDS.get(name, (0, 1))
-        if not (isinstance(value, Integral if number is int else Real) and low <= value <= high):
+        is_number = isinstance(value, Integral if number is int else Real)
+        if not (is_number and low <= value <= high):
             what = "an integer" if number is int else "a number"
             raise ValueError(f"{name} must be {what} from {low:,} to {high:,}, not {value!r}")
         values[name] = number(value)

@@ -76,7 +76,7 @@ _SIZE, _SERIAL, _SHARE = range(3)  # `_Graph.state`
 
 @helper
 def _constant(value: float) -> int:
-    return _ZERO | np.int64(np.float32(value).view(np.uint32))
+    return _ZERO | int(np.int64(np.float32(value).view(np.uint32)))
 
 
 @helper
@@ -105,7 +105,7 @@ def _add_program(graph: _Graph, code: np.ndarray, index: int) -> int:
     if share and known[0] == serial:
         return known[1]
     program = code[index]
-    written = 0  # a bit per register
+    written = np.int64(0)  # a bit per register
     for i in range(find_effective(program, graph.positions) - 1, -1, -1):
         instruction = program[np.uint32(graph.positions[np.uint64(i)])]
         op, dest = np.int64(instruction["op"]) & 63, np.int64(instruction["dest"]) & 63

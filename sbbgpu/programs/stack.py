@@ -17,12 +17,14 @@ from sbbgpu.programs.teams import Teams
 
 _BEST, _SCORE = MAX_REGISTERS - 2, MAX_REGISTERS - 1  # members leave these registers alone
 
+Members = tuple[np.ndarray, ...]  # programs without introns or padding
+
 
 class Voter(NamedTuple):
     """One team of a stack. It adds `scale * clip(its highest bid)` to its output's score."""
 
     output: int
-    members: tuple[np.ndarray, ...]  # programs without introns or padding
+    members: Members
     scale: float
     gain: float = 0.0  # the training loss that it removed, in nats
 

@@ -21,7 +21,6 @@ _MIN_CURVATURE = 0.2  # per unit of slope; it caps the step that a badly missed 
 
 class Loss(Protocol):
     n_outputs: int
-    is_signed: bool  # whether a team's winning bid may count against its output
     summary: Expression | None  # what row `SUMMARY` holds, to be renewed when a score changes
     value: Expression
     miss: Expression  # averages to one minus the score that users see
@@ -39,7 +38,7 @@ class Loss(Protocol):
 class LogLoss:
     """The cross-entropy of a softmax over one score per class."""
 
-    is_signed = False
+    summary: Expression | None
 
     def __init__(self, n_classes: int) -> None:
         self.n_outputs = n_classes
@@ -77,7 +76,8 @@ class LogLoss:
 class SquaredLoss:
     """Half the squared error of one score, for targets of mean 0 and variance 1."""
 
-    n_outputs, is_signed, summary = 1, True, None
+    n_outputs = 1
+    summary: Expression | None = None
 
     def __init__(self) -> None:
         limit = math.sqrt(MAX_LOSS)

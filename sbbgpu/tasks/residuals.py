@@ -40,7 +40,7 @@ class Fit(NamedTuple):
 
 
 class Sheet:
-    """The formulas for one loss on one device. Those that depend on an output are made on demand."""
+    """The formulas for one loss on one device. Those for an output are made on demand."""
 
     def __init__(self, backend: Backend, loss: Loss) -> None:
         self.backend, self.loss = backend, loss
@@ -124,7 +124,7 @@ class Residuals:
         return [*self._totals(self.sheet.value_and_miss, row), weight]
 
     def sample(self, output: int, old: Voter | None, size: int, shuffle: np.ndarray) -> Sample:
-        """Draw up to about `size` points, for a team to replace `old`. Threads may call it at once.
+        """Draw about `size` points or fewer, for a voter to replace `old`. It is thread-safe.
 
         `shuffle` is two random numbers in [0, 1).
         """
@@ -154,7 +154,7 @@ class Residuals:
         return Fit(scale, offset, slope * slope / (2 * curvature * self.spread * self.spread))
 
     def apply(self, scale: float, offset: float) -> None:
-        """Put the team last fitted in the place of the old one, with this scale and offset."""
+        """Put the voter last fitted in the place of the old one, with this scale and offset."""
         row = FIRST_SCORE + self._fitted[0]
         self.sheet.copy(row).store(self.table, self._row(_SAVED))
         self.sheet.update(*self._fitted).store(self.table, self._row(row), scale, offset)
