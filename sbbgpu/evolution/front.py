@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from sbbgpu.programs.stack import Stack, Voter
 
-_TOLERANCE = 0.005  # the default model is the smallest whose loss is this close to the best
+_SIZE_PRICE = 0.005  # at 1,000 instructions, a model twice as large must cut the loss by this share
+_NO_LOSS = 1e-7  # below this is rounding
 _SPACING = 1.15  # the least ratio of sizes between neighbours on the front
 
 
@@ -46,9 +47,8 @@ def _thin(improvements: list[Candidate]) -> list[Candidate]:
 def make_front(candidates: Sequence[Candidate]) -> tuple[list[FrontPoint], int]:
     """The front by size, with the best one-level stacks added, and the default's index."""
     best = _improvements(candidates)
-    last = next(
-        i for i, c in enumerate(best) if c.loss <= best[-1].loss + _TOLERANCE * abs(best[-1].loss)
-    )
+    costs = [max(c.loss, _NO_LOSS) * (1 + _SIZE_PRICE * math.sqrt(math.sqrt(c.size))) for c in best]
+    last = costs.index(min(costs))
     single = _improvements([c for c in candidates if c.n_levels <= 1])
     chosen = {id(c): c for c in [best[-1], *_thin(best[: last + 1]), *_thin(single)]}
     points = {

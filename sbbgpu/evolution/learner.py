@@ -180,7 +180,7 @@ class Learner:
         own, *others = (run.judge() for run in self.runs)
         verdicts = np.array([own, np.sum(others, axis=0) if others else own])
         # The worse of the two, so that a run that lags behind its siblings gets no credit.
-        loss, miss = (verdicts[:, :2] / verdicts[:, 2:]).max(axis=0).tolist()
+        loss, miss = (verdicts[:, 0] / verdicts[:, 1]).max(axis=0).tolist()
         for run in self.runs:
             run.spread = self.loss.spread(loss)
         first = self.growths[0]

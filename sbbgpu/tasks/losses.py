@@ -11,7 +11,7 @@ from sbbgpu.backends.evaluator import Evaluator
 from sbbgpu.programs.expressions import Expression, apply, feature
 from sbbgpu.programs.programs import Programs
 
-TARGET, SUMMARY, FIRST_SCORE = 0, 1, 8  # the rows that losses read
+TARGET, SUMMARY, FIRST_SCORE = 0, 1, 9  # the rows that losses read
 MAX_LOSS = 4096.0  # of one point
 
 _SCORE_LIMIT = 40.0  # keeps a sum of exponentials within float32

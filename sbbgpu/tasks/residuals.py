@@ -18,9 +18,10 @@ from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.stack import Voter, chain
 from sbbgpu.tasks.losses import FIRST_SCORE, MAX_LOSS, SUMMARY, TARGET, Loss
 
-_TRAIN, _HELD_OUT, _NOISE, _NEW, _OLD, _SAVED = range(SUMMARY + 1, FIRST_SCORE)
+_TRAIN, _JUDGED, _TEMPERED, _NOISE, _NEW, _OLD, _SAVED = range(SUMMARY + 1, FIRST_SCORE)
 _MAX_WEIGHT = TERM_LIMIT / MAX_LOSS / 2
 
+_LOUDEST = 1 / 200  # the largest share of the held-out loss that a point may have a say in
 _HEAVIEST = 32.0  # a sampled point stands for at most this many typical ones
 _POINT_UNITS = TERM_LIMIT / BID_LIMIT**2 / _HEAVIEST  # a typical point's weight in `MOMENTS`
 
@@ -46,7 +47,7 @@ class Sheet:
         self.backend, self.loss = backend, loss
         self.lower = functools.partial(Formulas, backend)
         self.summary = self.lower(loss.summary) if loss.summary else None
-        self.value, self.value_and_miss = self.lower(loss.value), self.lower(loss.value, loss.miss)
+        self.value, self.miss = self.lower(loss.value), self.lower(loss.miss)
         self.copy = functools.cache(lambda row: self.lower(feature(row)))
         self.update = functools.cache(self._update)
         self.moments = functools.cache(self._moments)
@@ -101,10 +102,14 @@ class Residuals:
         rows = np.zeros((FIRST_SCORE + self.loss.n_outputs, self.n_points), np.float32)
         scaled = weights * (_MAX_WEIGHT / weights.max())
         rows[TARGET], rows[_NOISE] = targets, noise
-        rows[_TRAIN], rows[_HELD_OUT] = scaled * ~held_out, scaled * held_out
+        rows[_TRAIN] = scaled * ~held_out
+        rows[_JUDGED] = judged = scaled * held_out if held_out.any() else scaled
+        rows[_TEMPERED] = np.minimum(judged, max(judged.sum() * _LOUDEST, np.median(scaled) * 4))
         self.table = self.backend.place(rows.T)
         self._row_weight = float(scaled.mean())
-        self._n_held_out = float(scaled[held_out].sum()) / self._row_weight
+        self._judged_weights = (
+            rows[[_TEMPERED, _JUDGED]].sum(axis=1, dtype=float) / self._row_weight
+        )
         self.spread = 1.0
 
     def reset(self, voters: Sequence[Voter], offsets: Sequence[float]) -> None:
@@ -118,10 +123,13 @@ class Residuals:
         """The total, in nats."""
         return self._totals(self.sheet.value, _TRAIN)[0] / (self.spread * self.spread)
 
-    def judge(self) -> list[float]:
-        """Sums of the loss, the misses and the weights: over held-out points, if there are any."""
-        row, weight = (_HELD_OUT, self._n_held_out) if self._n_held_out else (_TRAIN, self.n_points)
-        return [*self._totals(self.sheet.value_and_miss, row), weight]
+    def judge(self) -> np.ndarray:
+        """Sums of the loss and the misses, above their weights: on held-out points, if any.
+
+        Heavy points are tempered in the loss, or a rare class's one row would decide when to stop.
+        """
+        sums = self._totals(self.sheet.value, _TEMPERED) + self._totals(self.sheet.miss, _JUDGED)
+        return np.array([sums, self._judged_weights])
 
     def sample(self, output: int, old: Voter | None, size: int, shuffle: np.ndarray) -> Sample:
         """Draw about `size` points or fewer, for a voter to replace `old`. It is thread-safe.
