@@ -22,7 +22,7 @@ def explain(model: Model, columns: Columns, outputs: Sequence[str], rule: str) -
     texts = [text or "r0 = 0.0" for text in form.programs.to_text(labels)]
     n_used = len(set(model.features.specs["column"][form.programs.features]))
     lines = [
-        f"Levels: {form.n_levels}. Teams: {len(form.teams)}. Bidders: {len(form.teams.members)}. "
+        f"Levels: {form.n_levels}. Bidders: {len(form.teams.members)}. "
         f"Instructions: {form.n_instructions}. Columns used: {n_used} of {len(columns.names)}.",
         "Registers start at 0, and a program bids its r0.",
     ]
@@ -43,7 +43,7 @@ def _hierarchy_lines(form: Hierarchy, texts: list[str], outputs: Sequence[str]) 
 
 
 def _stack_lines(form: Stack, texts: list[str], outputs: Sequence[str], rule: str) -> Iterator[str]:
-    yield f"Each team adds a multiple of its highest bid, clipped to +-{BID_LIMIT:g}, to a score."
+    yield f"Each level adds a multiple of its highest bid, clipped to +-{BID_LIMIT:g}, to each score."
     yield rule
     yield "\nScores start at"
     yield from (f"  {name}: {offset!s}" for name, offset in zip(outputs, form.offsets, strict=True))

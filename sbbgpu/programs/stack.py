@@ -1,4 +1,4 @@
-"""`Stack`: teams whose winning bids add up to one score per output."""
+"""`Stack`: levels of bidders, whose winning bids add up to one score per output."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Members = tuple[np.ndarray, ...]  # programs without introns or padding
 
 
 class Voter(NamedTuple):
-    """One team of a stack. It adds `scale * clip(its highest bid)` to its output's score."""
+    """The members of one level that bid for one output. They add `scale * clip(highest bid)`."""
 
     output: int
     members: Members
@@ -59,10 +59,10 @@ class Stack:
     """Voters in flat form. The n-th voter of every output belongs to level n."""
 
     programs: Programs
-    teams: Teams
-    outputs: np.ndarray  # per team
-    scales: np.ndarray  # per team
-    gains: np.ndarray  # per team
+    teams: Teams  # each voter's members
+    outputs: np.ndarray  # per voter
+    scales: np.ndarray  # per voter
+    gains: np.ndarray  # per voter
     offsets: np.ndarray  # per output
 
     @classmethod
@@ -94,7 +94,7 @@ class Stack:
 
     @property
     def levels(self) -> np.ndarray:
-        """Each team's level, from 0."""
+        """Each voter's level, from 0."""
         counters = [itertools.count() for _ in self.offsets]
         return np.array([next(counters[output]) for output in self.outputs], np.int64)
 

@@ -1,0 +1,23 @@
+"""Files written by earlier releases must open whole. Never rewrite those in `stored/`."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from sbbgpu import load
+from sbbgpu.models.container import FORMAT_VERSION
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("name", ["classifier", "thesis", "regressor"])
+def test_a_stored_model_predicts_as_it_did(version, name):
+    model = load(STORED / f"v{version}_{name}.h5")
+    rows = pd.read_csv(STORED / f"v{version}_rows.csv", float_precision="round_trip")
+    X = rows[list(model.feature_names_in_)]
+    assert model.predict(X).tolist() == rows[name].tolist()
+    assert model.history_ and "Bidders" in model.explain()
+    if name != "thesis":
+        assert model.select(levels=1).predict(X).tolist() == rows[f"{name}_team"].tolist()
