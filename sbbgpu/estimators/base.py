@@ -16,7 +16,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from sbbgpu.evolution.front import FrontPoint, make_front
+from sbbgpu.evolution.front import FrontPoint, carry_over, make_front
 from sbbgpu.evolution.learner import Learner
 from sbbgpu.evolution.loop import Observer
 from sbbgpu.evolution.random import generator
@@ -238,14 +238,18 @@ class BaseSBB(BaseEstimator):
             features, start = self.model_.features, self.model_.form
             if start.n_instructions > settings.max_instructions or start.n_levels > settings.levels:
                 raise ValueError("warm_start cannot shrink a model: use select, or fit afresh")
+            X = features.compute(training.X)
         else:
             n_classes = loss.n_outputs if loss.n_outputs > 1 else 0
-            features = scaled_features(training.X, self.columns_, training.targets, n_classes)
+            features, X = scaled_features(training.X, self.columns_, training.targets, n_classes)
         learner = Learner(
-            features.compute(training.X), training.targets, training.weights, loss,
+            X, training.targets, training.weights, loss,
             settings, generator(self._seed), self.device, self.n_jobs,
         )  # fmt: skip
-        front, chosen = make_front(learner.fit(start, training.deadline, training.observe))
+        candidates = learner.fit(start, training.deadline, training.observe)
+        front, chosen = make_front(
+            carry_over(self._front, start, candidates) if start else candidates
+        )
         self._front: list[FrontPoint] = front
         self.model_: Model = Model(features, front[chosen].stack)
         self.device_ = learner.device

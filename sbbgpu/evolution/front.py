@@ -44,6 +44,31 @@ def _thin(improvements: list[Candidate]) -> list[Candidate]:
     return kept
 
 
+def carry_over(
+    front: Sequence[FrontPoint], start: Stack, candidates: Sequence[Candidate]
+) -> list[Candidate]:
+    """Join a warm start's candidates, the first of which is `start`, to the front below it.
+
+    `start` has been judged twice, and may have trained on rows that are now held out. The fit that
+    judged it more kindly has its figures moved to agree with the other.
+    """
+    earlier = [
+        Candidate(s.n_instructions, s.n_levels, loss, score, tuple(s), tuple(s.offsets.tolist()))
+        for s, loss, score in front
+        if s.n_instructions < start.n_instructions
+    ]
+    then, now = next(point for point in front if point.stack is start), candidates[0]
+    ratio, gap = max(now.loss, _NO_LOSS) / max(then.loss, _NO_LOSS), now.score - then.score
+    if ratio < 1:
+        return earlier + [
+            c._replace(loss=c.loss / ratio, score=min(1, c.score - gap)) for c in candidates
+        ]
+    return [
+        *(c._replace(loss=c.loss * ratio, score=min(1, c.score + gap)) for c in earlier),
+        *candidates,
+    ]
+
+
 def make_front(candidates: Sequence[Candidate]) -> tuple[list[FrontPoint], int]:
     """The front by size, with the best one-level stacks added, and the default's index."""
     best = _improvements(candidates)

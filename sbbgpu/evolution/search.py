@@ -19,6 +19,7 @@ _N_ANCHORS = 32
 _WIDE = 64  # more features than this are searched through a small pool
 _N_PARTNERS = 3
 _FEE = 6.0  # on a wide table, reading a new feature costs this many times the median one's gain
+_USELESS_GAIN = 0.23  # the median for pure noise, in nats; a higher median is signal
 
 # Costs on the work clock, whose unit is one simple step on one point.
 CALL_COST = 200_000
@@ -100,7 +101,7 @@ class Search:
         if len(pool) > _WIDE:
             pool, noise = self._choose_features(table, usage)
             table = backend.take(table, np.append(pool, 0), np.arange(self.n_points))
-            fees = (usage[pool] == 0) * (_FEE * noise)
+            fees = (usage[pool] == 0) * (_FEE * min(noise, _USELESS_GAIN * sample.nat))
 
         def localise(program: np.ndarray) -> np.ndarray:
             return _renumber(program, pool.searchsorted(features_of(program)))

@@ -43,7 +43,7 @@ def _hierarchy_lines(form: Hierarchy, texts: list[str], outputs: Sequence[str]) 
 
 
 def _stack_lines(form: Stack, texts: list[str], outputs: Sequence[str], rule: str) -> Iterator[str]:
-    yield f"Each level adds a multiple of its highest bid, clipped to +-{BID_LIMIT:g}, to each score."
+    yield f"A level adds a multiple of its highest bid, clipped to +-{BID_LIMIT:g}, to a score."
     yield rule
     yield "\nScores start at"
     yield from (f"  {name}: {offset!s}" for name, offset in zip(outputs, form.offsets, strict=True))
@@ -66,7 +66,8 @@ def _describe(features: Features, index: int, columns: Columns) -> tuple[str, st
         return f"[{name} == {categories[int(center)]!r}]", ""
     if kind == RATED:
         rates = zip(categories, features.rates[int(center) :], strict=False)
-        return f"rate[{name}]", "".join(f"{c!r}: {r:.4g}, " for c, r in rates if r) + "otherwise 0"
+        table = "".join(f"{category!r}: {rate:.4g}, " for category, rate in rates)
+        return f"rate{int(fill) or ''}[{name}]", f"{table}otherwise 0"
     if categories:
         codes = "".join(f"{category!r}: {code}, " for code, category in enumerate(categories))
         return f"code[{name}]", f"{codes}otherwise {fill:g}"

@@ -16,7 +16,7 @@ SCALED = 0  # z
 SQUASHED = 1  # sign(z) log(1 + |z|)
 IS_MISSING = 2  # 1 where the value is missing
 IS_CATEGORY = 3  # 1 where the code is `center`
-RATED = 4  # rates[center + code] for the `spread` known codes, and otherwise 0
+RATED = 4  # rates[center + code] for the `spread` known codes, and otherwise 0; `fill` is the class
 
 FEATURE = np.dtype(
     [("column", "<i4"), ("kind", "<i4"), ("center", "<f8"), ("spread", "<f8"), ("fill", "<f8")]

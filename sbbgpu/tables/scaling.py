@@ -17,11 +17,13 @@ from sbbgpu.tables.features import (
     Features,
     dense_columns,
 )
+from sbbgpu.tables.rates import assess, rate
 
 MAX_DENSE_VALUES = 10**8  # of a sparse matrix, only the best columns that fit this are used
 _HEAVY_TAILS = 8.0  # the kurtosis above which a column is squashed
-_INDICATORS = 128  # for all text columns together; twice that where there are no rates
-_RATED_ROWS = 20  # a category needs this many rows for a rate, and is drawn to the mean by as many
+_INDICATORS = 128  # for all text columns together; twice that with over two classes
+_MAX_RATES = 256
+_SIGNIFICANT = 4.0  # standard deviations
 
 
 def plain_features(X: Any, columns: Columns, targets: np.ndarray, n_classes: int) -> Features:
@@ -32,28 +34,51 @@ def plain_features(X: Any, columns: Columns, targets: np.ndarray, n_classes: int
     return Features(specs, np.zeros(0, np.float32))
 
 
-def scaled_features(X: Any, columns: Columns, targets: np.ndarray, n_classes: int) -> Features:
-    """Features of about unit size. `n_classes` is 0 for regression."""
+def scaled_features(
+    X: Any, columns: Columns, targets: np.ndarray, n_classes: int
+) -> tuple[Features, np.ndarray]:
+    """Features of about unit size, and their training values. `n_classes` is 0 for regression."""
     specs, varies, has_gaps = _measure(X, _usable(X, targets, n_classes))
+    numeric = specs[varies & ~np.isin(specs["column"], list(columns.categories))]
     gaps = specs[has_gaps]
     gaps["kind"] = IS_MISSING
-    coded, rates = [], np.zeros(0)
-    can_rate = n_classes <= 2 and len(targets) >= 100 * _RATED_ROWS
-    quota = _INDICATORS * (1 if can_rate else 2) // max(1, len(columns.categories))
-    for column, categories in columns.categories.items():
+
+    def coded(column: int, label: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows that have a category, their codes, and the signal there."""
         present = ~np.isnan(X[:, column])
-        codes = X[present, column].astype(np.intp)
-        counts = np.bincount(codes, minlength=len(categories))
-        frequent = np.argsort(-counts, kind="stable")[: 1 if len(counts) == 2 else max(quota, 4)]
-        coded += [(column, IS_CATEGORY, code, 1, 0) for code in frequent if counts[code] > 1]
-        if can_rate and np.count_nonzero(counts >= _RATED_ROWS) > 2:
-            excess = np.bincount(codes, targets[present] - targets.mean(), len(counts))
-            rate = excess / (counts + _RATED_ROWS) * (counts >= _RATED_ROWS)
-            coded.append((column, RATED, len(rates), len(counts), 0))
-            rates = np.append(rates, rate / (rate[codes].std() or 1.0))
-    numeric = specs[varies & ~np.isin(specs["column"], list(columns.categories))]
-    chosen = np.concatenate([numeric, gaps, np.array(coded, FEATURE)])
-    return Features(chosen if len(chosen) else specs[:1], rates.astype(np.float32))
+        signal = (targets == label if n_classes else targets)[present]
+        return present, X[present, column].astype(np.intp), signal - signal.mean()
+
+    indicators, ratings = [], []
+    quota = max(4, _INDICATORS * (1 + (n_classes > 2)) // max(1, len(columns.categories)))
+    for column in columns.categories:
+        if np.isnan(X[:, column]).all():
+            continue
+        counts = np.bincount(coded(column, 0)[1])
+        frequent = np.argsort(-counts, kind="stable")[: 1 if len(counts) == 2 else quota]
+        indicators += [(column, IS_CATEGORY, code, 1, 0) for code in frequent if counts[code] > 1]
+        labels = [0] if n_classes <= 2 else range(n_classes if len(counts) > quota else 0)
+        ratings += [(assess(*coded(column, label)[1:]), column, label) for label in labels]
+
+    rated, tables, unleaked = [], [np.zeros(0)], []
+    for rating, column, label in sorted(ratings, reverse=True)[:_MAX_RATES]:
+        if rating.significance > _SIGNIFICANT:
+            present, codes, signal = coded(column, label)
+            table, values = rate(codes, signal, len(columns.categories[column]), rating)
+            rated.append((column, RATED, sum(map(len, tables)), len(table), label))
+            tables.append(table)
+            unleaked.append((present, values.astype(np.float32)))
+
+    chosen = np.concatenate(
+        [np.array(rated, FEATURE), numeric, gaps, np.array(indicators, FEATURE)]
+    )
+    features = Features(
+        chosen if len(chosen) else specs[:1], np.concatenate(tables, dtype=np.float32)
+    )
+    matrix = features.compute(X)
+    for index, (present, values) in enumerate(unleaked):
+        matrix[present, index] = values
+    return features, matrix
 
 
 def _usable(X: Any, targets: np.ndarray, n_classes: int) -> np.ndarray:

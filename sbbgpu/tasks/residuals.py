@@ -56,7 +56,8 @@ class Sheet:
         # These two read the sampling rows. A point's need is how much it can change the loss.
         weight, slope, curvature, noise, vote = map(feature, range(5))
         spread, typical, stretch, shift = PARAMETERS
-        target = (slope - curvature * vote) / spread
+        limit = BID_LIMIT * MAX_LOSS
+        target = ((slope - curvature * vote) / spread).clip(-limit, limit)
         need = (abs(slope) / spread + curvature).then("max", abs(target) * (1 / BID_LIMIT))
         need = need.then("min", MAX_LOSS)
         self.need = self.lower(need)
@@ -106,7 +107,8 @@ class Residuals:
         rows[_JUDGED] = judged = scaled * held_out if held_out.any() else scaled
         rows[_TEMPERED] = np.minimum(judged, max(judged.sum() * _LOUDEST, np.median(scaled) * 4))
         self.table = self.backend.place(rows.T)
-        self._row_weight = float(scaled.mean())
+        # A few enormous weights must not make all other rows too light to pay for an instruction.
+        self._row_weight = float(np.minimum(scaled, 1000 * np.median(scaled)).mean())
         self._judged_weights = (
             rows[[_TEMPERED, _JUDGED]].sum(axis=1, dtype=float) / self._row_weight
         )
