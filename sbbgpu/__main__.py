@@ -1,3 +1,3 @@
-from sbbgpu.cli import main
+from sbbgpu.cli import run
 
-main(prog_name="sbbgpu")
+run()

@@ -1,6 +1,7 @@
 """The `sbbgpu` command. Heavy modules load inside the commands, so that `--help` is instant."""
 
 import csv
+import gc
 import json
 import os
 import platform
@@ -156,3 +157,12 @@ def bench(device: str | None, jobs: int | None, as_json: bool) -> None:
     click.echo(line("device", "operation", "operators", "points", "executed G/s", "nominal G/s"))
     for *labels, executed, nominal in map(dict.values, rows):
         click.echo(line(*labels, f"{executed / 1e9:.2f}", f"{nominal / 1e9:.2f}"))
+
+
+def run() -> None:
+    """The process's entry point. Collecting garbage among the libraries' objects costs 0.5 s."""
+    gc.set_threshold(200_000)
+    try:
+        main(prog_name="sbbgpu")
+    finally:
+        gc.freeze()

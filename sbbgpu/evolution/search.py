@@ -18,7 +18,7 @@ RIDGE = 5.0  # on a voter's scale, in rows of mean weight
 _N_ANCHORS = 32
 _WIDE = 64  # more features than this are searched through a small pool
 _N_PARTNERS = 3
-_FEE = 6.0  # on a wide table, reading a new feature costs this many times the median one's gain
+_FEE = 12.0  # on a wide table, reading a new feature costs this many times the median one's gain
 _USELESS_GAIN = 0.23  # the median for pure noise, in nats; a higher median is signal
 
 # Costs on the work clock, whose unit is one simple step on one point.

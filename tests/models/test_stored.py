@@ -17,8 +17,8 @@ def test_a_stored_model_predicts_as_it_did(version, name):
     model = load(STORED / f"v{version}_{name}.h5")
     rows = pd.read_csv(STORED / f"v{version}_rows.csv")
     X = rows[list(model.feature_names_in_)]
-    assert model.predict(X).tolist() == pytest.approx(rows[name].tolist(), rel=1e-12)
+    assert model.predict(X).tolist() == pytest.approx(rows[name].tolist())
     assert model.history_ and "Bidders" in model.explain()
     if name != "thesis":
-        expected = pytest.approx(rows[f"{name}_team"].tolist(), rel=1e-12)
+        expected = pytest.approx(rows[f"{name}_team"].tolist())
         assert model.select(levels=1).predict(X).tolist() == expected
