@@ -23,6 +23,7 @@ class Learner(NamedTuple):
 
 
 def _as_categories(frame: pd.DataFrame) -> pd.DataFrame:
+    frame = frame.set_axis(range(frame.shape[1]), axis=1)  # LightGBM refuses some names
     return frame.astype(dict.fromkeys(frame.select_dtypes(exclude="number"), "category"))
 
 
