@@ -87,7 +87,7 @@ def draw(means: pd.DataFrame, path: Path) -> None:
             size, score, xerr=[[size - low], [high - size]], fmt="o", color=colour, lw=0.8
         )
         axes.annotate(
-            LABELS.get(learner, learner), (size, score), (0, 7), textcoords="offset points",
+            LABELS.get(learner, learner), (size, score), (0, -14 if learner == "linear" else 7), textcoords="offset points",
             ha="center", color=colour,
         )  # fmt: skip
     axes.set(xscale="log", xlabel="Instructions, nodes or coefficients (median and quartiles)")

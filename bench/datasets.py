@@ -31,7 +31,7 @@ CLASSIFICATION = (
     "credit_approval",
 )
 REGRESSION = ("airfoil", "concrete", "california_housing")
-# The defaults were chosen on splits of these sets' training rows, and on nothing else.
+# The defaults were chosen on splits of these sets' training rows, and on synthetic data.
 TUNING = (
     "thyroid", "bupa", "pima", "basehock", "madelon", "poker_125k", "adult", "electricity",
     "letter", "pendigits", "satimage", "phoneme", "spambase", "concrete", "california_housing",
