@@ -86,8 +86,9 @@ def draw(means: pd.DataFrame, path: Path) -> None:
         axes.errorbar(
             size, score, xerr=[[size - low], [high - size]], fmt="o", color=colour, lw=0.8
         )
+        shift = (0, -14 if learner == "linear" else 7)
         axes.annotate(
-            LABELS.get(learner, learner), (size, score), (0, -14 if learner == "linear" else 7), textcoords="offset points",
+            LABELS.get(learner, learner), (size, score), shift, textcoords="offset points",
             ha="center", color=colour,
         )  # fmt: skip
     axes.set(xscale="log", xlabel="Instructions, nodes or coefficients (median and quartiles)")

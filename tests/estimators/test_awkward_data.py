@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_wine
+from sklearn.metrics import balanced_accuracy_score
 
 from sbbgpu import SBBClassifier, SBBRegressor
 
@@ -54,3 +56,17 @@ def test_a_warm_start_keeps_the_front_and_does_not_flatter_it():
     after = model.fit(X, y).front_
     assert after["validation_score"].max() < before["validation_score"].max() + 0.02
     assert model.select(levels=1).n_instructions_ > 0
+
+
+def test_shortlists_change_only_the_champion_and_only_for_the_better():
+    X, y = load_wine(return_X_y=True)
+    gains = []
+    for seed in range(8):
+        published, default = (
+            SBBClassifier(preset="thesis", n_generations=100, n_shortlists=n, random_state=seed)
+            for n in (0, None)
+        )
+        scores = [balanced_accuracy_score(y, m.fit(X, y).predict(X)) for m in (published, default)]
+        assert published.history_ == default.history_
+        gains.append(scores[1] - scores[0])
+    assert min(gains) > -1e-9 and max(gains) > 0
