@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import load_wine
 from sklearn.metrics import balanced_accuracy_score
 
 from sbbgpu import SBBClassifier, SBBRegressor
@@ -59,11 +58,13 @@ def test_a_warm_start_keeps_the_front_and_does_not_flatter_it():
 
 
 def test_shortlists_change_only_the_champion_and_only_for_the_better():
-    X, y = load_wine(return_X_y=True)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 4))
+    y = X[:, 0] * X[:, 1] + X[:, 2] + rng.normal(size=1000) > 0
     gains = []
     for seed in range(8):
         published, default = (
-            SBBClassifier(preset="thesis", n_generations=100, n_shortlists=n, random_state=seed)
+            SBBClassifier(preset="thesis", n_generations=200, n_shortlists=n, random_state=seed)
             for n in (0, None)
         )
         scores = [balanced_accuracy_score(y, m.fit(X, y).predict(X)) for m in (published, default)]
