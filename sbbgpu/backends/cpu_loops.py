@@ -25,7 +25,7 @@ COPY, CONVERT = -1, -2  # how `store_row` writes: as float32, or as int32
 
 
 def _kernel(*argument_types: Any) -> Callable[[Callable[..., None]], Any]:
-    """Turn `function(emitter, *LLVM arguments)` into an intrinsic that returns nothing."""
+    """Turn `function(context, builder, *arguments)` into an intrinsic that returns nothing."""
 
     def decorate(function: Callable[..., None]) -> Any:
         def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:

@@ -179,15 +179,20 @@ def _as_matrix(X: Any, to_host: bool) -> Any:
     return X
 
 
+def relative_weights(weights: np.ndarray) -> np.ndarray:
+    """Check the weights, and divide them by the largest."""
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
+        raise ValueError("weights must be finite, not negative and not all zero")
+    return weights / weights.max()
+
+
 def _hit_columns(labels: Any, weights: Any, n_points: int) -> np.ndarray:
     """The columns of `HITS`. Weights become 44-bit integers, the largest near the top."""
     labels = as_indices(_to_host(labels), "labels", 0, MAX_INDEX)
     weights = np.ones(n_points) if weights is None else np.asarray(_to_host(weights), np.float64)
     if labels.shape != (n_points,) or weights.shape != (n_points,):
         raise ValueError(f"labels and weights must have shape ({n_points},), one value per point")
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
-        raise ValueError("weights must be finite, not negative and not all zero")
-    high, low = np.divmod(np.rint(weights / weights.max() * TERM_LIMIT**2 / 2), TERM_LIMIT)
+    high, low = np.divmod(np.rint(relative_weights(weights) * TERM_LIMIT**2 / 2), TERM_LIMIT)
     return np.stack([labels, high, low], axis=1, dtype=np.float32)
 
 

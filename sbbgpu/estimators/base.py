@@ -16,6 +16,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from sbbgpu.backends.evaluator import relative_weights
 from sbbgpu.evolution.front import FrontPoint, carry_over, make_front
 from sbbgpu.evolution.learner import Learner
 from sbbgpu.evolution.loop import Observer
@@ -259,6 +260,4 @@ def _check_weights(weights: Any, n_rows: int) -> np.ndarray:
     weights = np.asarray(1.0 if weights is None else weights, np.float64)
     if weights.shape not in ((), (n_rows,)):
         raise ValueError(f"sample_weight must have shape ({n_rows},), not {weights.shape}")
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
-        raise ValueError("weights must be finite, not negative and not all zero")
-    return np.ones(n_rows) * (weights / weights.max())
+    return np.ones(n_rows) * relative_weights(weights)
