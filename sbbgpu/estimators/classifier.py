@@ -1,6 +1,5 @@
 """`SBBClassifier`."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,22 +9,16 @@ import pandas as pd
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 
-from sbbgpu.backends.devices import choose_backend
-from sbbgpu.estimators.base import BaseSBB, Training
-from sbbgpu.evolution.loop import Level, choose_champion, evolve
-from sbbgpu.evolution.random import generator
-from sbbgpu.evolution.settings import ThesisSettings, make_settings
-from sbbgpu.models.model import Model
+from sbbgpu.estimators.base import Training
+from sbbgpu.estimators.thesis import ThesisSBB
 from sbbgpu.programs.hierarchy import Hierarchy
-from sbbgpu.tables.scaling import plain_features
-from sbbgpu.tasks.classification import Classification
 from sbbgpu.tasks.losses import LogLoss
 
 MAX_CLASSES = 1000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SBBClassifier(ClassifierMixin, BaseSBB):
+class SBBClassifier(ClassifierMixin, ThesisSBB):
     """A classifier made of evolved programs that bid in teams.
 
     Parameters
@@ -59,21 +52,6 @@ class SBBClassifier(ClassifierMixin, BaseSBB):
     """
 
     class_weight: str | dict[Any, float] | None = None
-    point_gap: int | None = None
-    team_gap: int | None = None
-    p_remove_member: float | None = None
-    p_add_member: float | None = None
-    p_mutate_member: float | None = None
-    p_mutate_action: float | None = None
-    n_profile_points: int | None = None
-    mixing_tournament: int | None = None
-    sharing_exponent: int | None = None
-    n_shortlists: int | None = None
-    n_registers: int | None = None
-    p_delete: float | None = None
-    p_insert: float | None = None
-    p_mutate: float | None = None
-    p_swap: float | None = None
 
     def predict(self, X: Any) -> np.ndarray:
         """The class of each row. Of equal scores or bids, the first wins."""
@@ -116,35 +94,11 @@ class SBBClassifier(ClassifierMixin, BaseSBB):
         if self.preset == "auto":
             self._train_stacks(training, LogLoss(len(self.classes_)))
         elif self.preset == "thesis":
-            self._train_hierarchy(training)
+            if isinstance(self.class_weight, dict):
+                raise ValueError("preset='thesis' weighs all classes equally; drop class_weight")
+            self._train_hierarchy(training, len(self.classes_))
         else:
             raise ValueError(f"preset must be 'auto' or 'thesis', not {self.preset!r}")
-
-    def _train_hierarchy(self, training: Training) -> None:
-        if isinstance(self.class_weight, dict):
-            raise ValueError("preset='thesis' weighs all classes equally; drop class_weight")
-        settings, n_classes = make_settings(ThesisSettings, vars(self)), len(self.classes_)
-        holder, level = None, None
-        if training.is_warm:
-            level = copy.deepcopy(getattr(self, "_level", None))
-            if level is None or not isinstance(self.model_.form, Hierarchy):
-                raise ValueError(
-                    "warm_start needs the populations of a thesis fit with warm_start=True, "
-                    "which a pickle keeps and a model file does not"
-                )
-            features, holder = self.model_.features, self.model_.form
-            level.retune(settings)
-        else:
-            features = plain_features(training.X, self.columns_, training.targets, n_classes)
-        X = features.compute(training.X)
-        self.device_ = choose_backend(self.device, self.n_jobs, X).name
-        task = Classification(
-            X, training.targets, n_classes, training.weights, self.device, self.n_jobs
-        )
-        level = level or Level(task, settings, generator(self._seed))
-        level = evolve(task, level, training.deadline, training.observe)
-        self.model_, self._front = Model(features, choose_champion(task, level, holder)), []
-        self._level = copy.copy(level) if self.warm_start else None  # the copy drops the data
 
     def _name_outputs(self) -> tuple[Sequence[str], str]:
         names = [f"class {label!r}" for label in self.classes_.tolist()]

@@ -1,0 +1,102 @@
+"""The three kinds of stack that the default learner grows against held-out rows.
+
+1. team: a single level, revised under a falling price on size.
+2. compact: a few levels, revised in the same way.
+3. deep: a new, damped level each round, for as long as held-out rows improve.
+"""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sbbgpu.evolution.planning import plan_effort, plan_stages, total_budget
+from sbbgpu.evolution.search import Effort
+from sbbgpu.programs.stack import Stack
+
+if TYPE_CHECKING:
+    from sbbgpu.evolution.learner import Learner
+
+_DEEP_ROUNDS = 200  # what a deep stack's searches are sized for
+_DEEP_PRICE, _LOWEST_PRICE = 0.3, 1.0  # nats per instruction
+_THRIFT = 0.05
+_LOW_RATE, _HIGH_RATE = 0.25, 0.7
+_TOTAL_RATE = 12.0  # with few rounds to spend, the rates of all of them should add up to this
+_DEEP_PATIENCE, _REVISING_PATIENCE = 8, 24  # rounds
+
+
+def grow(learner: Learner, start: Stack | None, deadline: float) -> None:
+    """Run the stages in turn, each with its share of the work and of the time."""
+    n_outputs = learner.loss.n_outputs
+    stages = plan_stages(learner.settings, n_outputs, start is not None)
+    total = total_budget(learner.n_rows, learner.n_features, n_outputs)
+    for index, stage in enumerate(stages):
+        now, shares_left = time.monotonic(), sum(later.share for later in stages[index:])
+        budget = total * stage.share * learner.settings.effort
+        learner.begin(stage, start, budget, now + (deadline - now) * stage.share / shares_left)
+        (_deepen if stage.name == "deep" else _revise)(learner)
+        if learner.is_stopped:
+            return
+
+
+def _deepen(learner: Learner) -> None:
+    effort, rate = _effort(learner, _DEEP_ROUNDS), learner.settings.learning_rate
+    best, best_round, n_rounds = learner.report(), 0, 0
+    while learner.progress() < 1 and n_rounds - best_round <= _DEEP_PATIENCE + best_round // 5:
+        seats = [
+            (growth, seat._replace(thrift=_THRIFT, n_recruits=2))
+            for growth in learner.growths
+            for output in learner.outputs
+            if (seat := growth.new_seat(output, _DEEP_PRICE))
+        ]
+        if not seats:
+            return
+        results = learner.search(seats, effort)
+        rate = rate or _choose_rate(learner)
+        for growth, seat, members in results:
+            growth.add(seat, members, rate)
+        n_rounds += 1
+        if (loss := learner.report()) < best * 0.9995 - 1e-5 * learner.runs[0].spread:
+            best, best_round = loss, n_rounds
+
+
+def _choose_rate(learner: Learner) -> float:
+    """After one round: a low rate, unless the work or the limits allow only a few more."""
+    by_size = learner.stage.max_size / (8 * len(learner.outputs))
+    n_rounds = min(learner.budget / learner.work, learner.stage.max_levels, by_size)
+    return min(max(_TOTAL_RATE / n_rounds, _LOW_RATE), _HIGH_RATE)
+
+
+def _revise(learner: Learner) -> None:
+    """Steer each price so that the size reaches its limit with time left to rearrange."""
+    max_size = learner.stage.max_size
+    n_rounds = 20 + 6 * min(max_size, 10_000) // len(learner.outputs)
+    effort, best, n_stalled = _effort(learner, n_rounds), learner.report(), 0
+    prices = np.array([run.training_loss() for run in learner.runs]) / (32 * len(learner.outputs))
+    for done in range(n_rounds):
+        progress = max(learner.progress(), done / n_rounds)
+        if progress >= 1 or n_stalled > _REVISING_PATIENCE:
+            return
+        prices = np.maximum(prices, _LOWEST_PRICE)
+        seats = [
+            (growth, seat)
+            for growth, price in zip(learner.growths, prices.tolist(), strict=True)
+            for output in learner.outputs
+            if (seat := growth.random_seat(learner.rng, output, price))
+        ]
+        for growth, seat, members in learner.search(seats, effort):
+            growth.revise(seat, members)
+        goal = max_size * min(1.0, 0.1 + 1.3 * progress)
+        filled = np.array([growth.size + 1 for growth in learner.growths]) / goal
+        prices *= np.where(filled >= 1, 1.1, np.where(filled < 0.75, 0.7, 0.9))
+        loss = learner.report()
+        n_stalled = 0 if loss < best * 0.999 - 1e-7 else n_stalled + (prices[0] <= _LOWEST_PRICE)
+        best = min(best, loss)
+
+
+def _effort(learner: Learner, n_rounds: int) -> Effort:
+    return plan_effort(
+        learner.settings, learner.n_rows, learner.budget / (n_rounds * learner.n_searches)
+    )
