@@ -3,9 +3,6 @@
 import hashlib
 import io
 import json
-import os
-import shutil
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +10,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-FORMAT_VERSION = 1
+from sbbgpu.tables.hdf5 import own_dataset
+from sbbgpu.writing import write_atomically
+
+FORMAT_VERSION = 2
 _DOCUMENT = "document"
 _MAX_EXPANSION = 1100  # more than gzip can reach
 
@@ -35,22 +35,7 @@ def write_container(path: Path, document: Any, arrays: Mapping[str, np.ndarray])
         file.attrs["sha256"] = np.bytes_(_digest(arrays))
         for name, array in arrays.items():
             file.create_dataset(name, data=array, compression="gzip" if array.size else None)
-    path = path.resolve()
-    if path.exists() and not path.is_file():
-        raise OSError(f"cannot write to {path}: it is not a regular file")
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with temporary.open("xb") as stream:
-            stream.write(image.getbuffer())
-            stream.flush()
-            os.fsync(stream.fileno())
-        if path.exists():
-            shutil.copymode(path, temporary)
-        temporary.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        temporary.unlink(missing_ok=True)
+    write_atomically(path, image.getbuffer())
 
 
 def read_container(path: Path) -> tuple[Any, dict[str, np.ndarray]]:
@@ -67,16 +52,14 @@ def read_container(path: Path) -> tuple[Any, dict[str, np.ndarray]]:
 def _read_arrays(file: h5py.File, room: int) -> dict[str, np.ndarray]:
     if str(file.attrs.get("format")) != str(np.bytes_("sbbgpu")):
         raise ValueError("it is not an sbbgpu model")
-    if (version := int(file.attrs["version"])) != FORMAT_VERSION:
+    if not 1 <= (version := int(file.attrs["version"])) <= FORMAT_VERSION:
         raise ValueError(
-            f"it has format version {version}, but this release reads version {FORMAT_VERSION}; "
-            "upgrade sbbgpu"
+            f"it has format version {version}, but this release reads versions 1 to "
+            f"{FORMAT_VERSION}; upgrade sbbgpu"
         )
     arrays = {}
     for name in file:
-        data = file[name] if isinstance(file.get(name, getlink=True), h5py.HardLink) else None
-        if not isinstance(data, h5py.Dataset) or data.external or data.is_virtual:
-            raise ValueError(f"{name!r} is not an array stored in the file itself")
+        data = own_dataset(file, name)
         if data.dtype.hasobject or (room := room - data.nbytes) < 0:
             raise ValueError(f"{name!r} has an impossible type or size")
         arrays[name] = np.asarray(data[()])

@@ -1,0 +1,30 @@
+"""Reading HDF5 files without being led to any other file."""
+
+import h5py
+
+# A filter outside these makes HDF5 look for a plugin, which is a shared library.
+_BUILT_IN_FILTERS = {
+    h5py.h5z.FILTER_DEFLATE,
+    h5py.h5z.FILTER_SHUFFLE,
+    h5py.h5z.FILTER_FLETCHER32,
+    h5py.h5z.FILTER_SZIP,
+    h5py.h5z.FILTER_NBIT,
+    h5py.h5z.FILTER_SCALEOFFSET,
+    h5py.h5z.FILTER_LZF,
+}
+
+
+def own_dataset(group: h5py.Group, path: str) -> h5py.Dataset:
+    """The data set at `path`. Raises ValueError unless its values lie in the file itself."""
+    item = group
+    for name in filter(None, path.split("/")):
+        link = item.get(name, getlink=True) if isinstance(item, h5py.Group) else None
+        item = item[name] if isinstance(link, h5py.HardLink) else None
+    if not isinstance(item, h5py.Dataset) or item.external or item.is_virtual:
+        raise ValueError(f"{path!r} is not an array stored in the file itself")
+    creation = item.id.get_create_plist()
+    if any(
+        creation.get_filter(i)[0] not in _BUILT_IN_FILTERS for i in range(creation.get_nfilters())
+    ):
+        raise ValueError(f"{path!r} is compressed by an HDF5 plugin; save it with gzip instead")
+    return item
