@@ -69,6 +69,14 @@ def train_on_files(
     return results
 
 
+def read_for_model(estimator: Estimator, file: Path) -> tuple[Any, pd.Series | None]:
+    """A file's rows as `estimator.predict` takes them, and their labels if it has any."""
+    X, y = _read_like(file, estimator.columns_, estimator.target_name_, with_labels=True)
+    if not hasattr(estimator, "feature_names_in_"):
+        X = X.set_axis(range(X.shape[1]), axis=1)
+    return X, _as_numbers(y) if y is not None and isinstance(estimator, SBBRegressor) else y
+
+
 def prediction_rows(estimator: Estimator, file: Path, proba: bool) -> Iterator[tuple[Any, ...]]:
     """A header, then a row for each of the file's."""
     X, _ = _read_like(file, estimator.columns_, estimator.target_name_, with_labels=False)
