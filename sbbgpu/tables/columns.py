@@ -50,6 +50,26 @@ def _numbers(column: pd.Series) -> np.ndarray:
 class Columns:
     names: list[str]
     categories: dict[int, list[str]]  # per text column, sorted; a value's code is its position
+    # All of a training file's columns if some were left out, to line up files without a header.
+    in_file: tuple[str, ...] = ()
+
+    def describe(self) -> dict[str, Any]:
+        """The entries of a stored file's document."""
+        categories = list(self.categories.items())
+        return {"columns": self.names, "categories": categories, "file_columns": self.in_file}
+
+    @classmethod
+    def restore(cls, document: dict[str, Any]) -> Columns:
+        """The inverse of `describe`. Raises ValueError, TypeError or KeyError for a faulty one."""
+        names, categories = document["columns"], dict(document["categories"])
+        in_file = document.get("file_columns", [])
+        for texts in (names, in_file, *categories.values()):
+            if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+                raise ValueError("a list of columns or categories is malformed")
+        for i, texts in categories.items():
+            if type(i) is not int or not 0 <= i < len(names) or len(set(texts)) < len(texts):
+                raise ValueError("the categories do not match the columns")
+        return cls(names, categories, tuple(in_file))
 
     @classmethod
     def of(cls, X: Any) -> Columns:
