@@ -3,6 +3,7 @@
 import copy
 import math
 import os
+import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from sbbgpu.evolution.learner import Learner
 from sbbgpu.evolution.loop import Observer
 from sbbgpu.evolution.random import generator
 from sbbgpu.evolution.settings import AutoSettings, make_settings
+from sbbgpu.interrupts import catching_interrupt
+from sbbgpu.models.checkpoint import Checkpoint
 from sbbgpu.models.container import write_container
 from sbbgpu.models.explain import explain
 from sbbgpu.models.model import Model
@@ -29,10 +32,13 @@ from sbbgpu.models.storage import Form, to_arrays
 from sbbgpu.programs.stack import Stack
 from sbbgpu.tables.columns import Columns, as_frame
 from sbbgpu.tables.scaling import scaled_features
+from sbbgpu.tables.store import Store
 from sbbgpu.tasks.losses import Loss
 
 # They describe this process or machine, so a model file leaves them out.
-_UNSAVED = {"callback", "device", "n_jobs"}
+_LOCAL = {"callback", "checkpoint", "device", "n_jobs", "resume", "scheduler"}
+# They may hold code, or only say where a search starts. A model file leaves them out too.
+_UNSAVED = _LOCAL | {"fitness", "initial_programs"}
 
 
 class Training(NamedTuple):
@@ -43,7 +49,9 @@ class Training(NamedTuple):
     weights: np.ndarray
     is_warm: bool
     deadline: float
-    observe: Observer
+    observe: Observer  # also asks for a stop after Ctrl-C
+    checkpoint: Checkpoint
+    interrupt: threading.Event
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -56,6 +64,13 @@ class BaseSBB(BaseEstimator):
     warm_start: bool = False
     random_state: int | np.random.RandomState | None = None
     callback: Callable[[dict[str, Any]], object] | None = None
+    checkpoint: str | os.PathLike[str] | None = None
+    resume: bool = False
+    scheduler: str | None = None
+    working_rows: int | None = None
+    initial_programs: Any = None
+    fitness: Callable[..., Any] | None = None
+    operators: Sequence[str] | None = None
     effort: float | None = None
     learning_rate: float | None = None
     levels: int | None = None
@@ -64,15 +79,18 @@ class BaseSBB(BaseEstimator):
     n_teams: int | None = None
     max_team_size: int | None = None
     max_program_length: int | None = None
+    n_registers: int | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Evolve a model. `X` is an array, a sparse matrix or a data frame.
 
         A fit that fails leaves the estimator as it was.
         """
         before = dict(vars(self))
         try:
-            self._train(self._prepare(X, y, sample_weight))
+            with catching_interrupt() as interrupt:
+                self._train(self._prepare(X, y, sample_weight, interrupt))
+                self.interrupted_ = interrupt.is_set()
         except BaseException:
             self.__dict__ = before
             raise
@@ -194,15 +212,19 @@ class BaseSBB(BaseEstimator):
 
     def _run_model(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self.model_.run(self._to_numbers(X, reset=False), self.device, self.n_jobs)
+        parts = (self._to_numbers(p, False) for p in (X.batches() if isinstance(X, Store) else [X]))
+        return np.hstack([self.model_.run(part, self.device, self.n_jobs) for part in parts])
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> Training:
+    def _prepare(self, X: Any, y: Any, sample_weight: Any, interrupt: threading.Event) -> Training:
         started = time.monotonic()
         limit = math.inf if self.time_limit is None else self.time_limit
         if not (isinstance(limit, Real) and limit > 0):
             raise ValueError(f"time_limit must be a positive number of seconds, not {limit!r}")
         if not (self.callback is None or callable(self.callback)):
             raise ValueError(f"callback must be a function or None, not {self.callback!r}")
+        if isinstance(X, Store):
+            y = X.target.read(0, len(X)) if y is None and X.target else y
+            X = X.read(0, len(X))
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
@@ -226,9 +248,15 @@ class BaseSBB(BaseEstimator):
 
         def observe(record: dict[str, Any]) -> bool:
             self.history_.append(record)
-            return self.callback is not None and bool(self.callback(dict(record)))
+            return bool(self.callback and self.callback(dict(record))) or interrupt.is_set()
 
-        return Training(X, targets, weights, is_warm, started + limit, observe)
+        settings = self._saved_parameters() | {k: vars(self)[k] for k in _UNSAVED - _LOCAL}
+        data = [X, targets, weights, self.columns_.names, self.history_]
+        checkpoint = Checkpoint(self.checkpoint, self.resume, self._seed, settings, data)
+        self._seed = checkpoint.seed
+        return Training(
+            X, targets, weights, is_warm, started + limit, observe, checkpoint, interrupt
+        )
 
     def _train_stacks(self, training: Training, loss: Loss) -> None:
         settings = make_settings(AutoSettings, vars(self))
