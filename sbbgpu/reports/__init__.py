@@ -1,0 +1,1 @@
+"""Reading a fitted model: formulas, explanations, plots and the HTML report."""
