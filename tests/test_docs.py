@@ -11,13 +11,19 @@ from sbbgpu.programs.operators import OPERATORS
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/evaluator.md", "docs/estimators.md"])
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SNIPPETS = {
+    page.name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    for page in PAGES
+}
+
+
+@pytest.mark.parametrize("page", [page for page, snippets in SNIPPETS.items() if snippets])
 def test_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert snippets
-    for snippet in snippets:
-        exec(snippet, {})
+    names = {}  # a page's snippets build on each other
+    for snippet in SNIPPETS[page]:
+        exec(snippet, names)
 
 
 def test_the_manual_lists_every_operator():

@@ -9,7 +9,7 @@ from sbbgpu.backends.backend import Array, Backend
 from sbbgpu.backends.cpu import Cpu
 from sbbgpu.backends.cpu_direct import sum_bids
 from sbbgpu.backends.measures import MEASURES, MOMENTS
-from sbbgpu.evolution.edits import breed_edits
+from sbbgpu.evolution.edits import Palette, breed_edits
 from sbbgpu.jit import helper, inline, jit
 from sbbgpu.programs.encoding import FEATURE
 from sbbgpu.programs.lowering import Jobs, read_only
@@ -34,7 +34,7 @@ class Brood(NamedTuple):
     lengths: np.ndarray
     homes: np.ndarray
     gains: np.ndarray
-    anchors: np.ndarray
+    palette: Palette
     fees: np.ndarray  # per feature, paid by each instruction that reads it
 
 
@@ -101,7 +101,7 @@ def _generations(
     code, n_scored, total = brood.code, 0, 0
     for generation in range(count):
         p_fresh = 0.6 if generation < 2 else 0.0
-        breed_edits(rng, code, brood.lengths, brood.homes, n_parents, brood.anchors, p_fresh)
+        breed_edits(rng, code, brood.lengths, brood.homes, n_parents, brood.palette, p_fresh)
         unscored = Jobs(jobs.code, jobs.roots[n_scored:], jobs.members, jobs.starts, jobs.actions)
         n_parents = n_scored = _select(brood, score(unscored, table, columns), worth)
         total += brood.lengths[0]

@@ -7,6 +7,7 @@ import numpy as np
 from sbbgpu.backends.backend import Array, Backend
 from sbbgpu.backends.measures import MOMENTS
 from sbbgpu.evolution.brood import N_PARENTS, Brood, Worth, evolve_brood, gains_of
+from sbbgpu.evolution.edits import make_palette
 from sbbgpu.evolution.random import draw, uniforms
 from sbbgpu.programs.encoding import CONSTANT, FEATURE, INSTRUCTION
 from sbbgpu.programs.lowering import Jobs
@@ -133,7 +134,7 @@ class Search:
         lengths, homes = np.zeros((2, len(code)), np.int64)
         if incumbent is not None:
             lengths[0], code[0, : len(incumbent)] = len(incumbent), incumbent
-        brood = Brood(code, lengths, homes, np.zeros(len(code)), anchors, fees)
+        brood = Brood(code, lengths, homes, np.zeros(len(code)), make_palette(anchors), fees)
         n_parents = int(incumbent is not None)
         count = -(-self.effort.n_generations // (1 + len(rivals) - len(self.seat.rivals)))
         total = evolve_brood(backend, rng, brood, self.worth, n_parents, count, table, self.columns)
