@@ -96,7 +96,7 @@ def _insert(rng: np.ndarray, program: np.ndarray, n: int, palette: Palette, home
 
 @helper
 def _branch(rng: np.ndarray, program: np.ndarray, n: int, palette: Palette, home: int) -> int:
-    """Compute a small term in another register and bring it into r0. Return the instructions added."""
+    """Compute a small term in a spare register and join it to r0. Count the instructions added."""
     at = n if uniform(rng) < 0.5 else 1 + below(rng, n)
     count, spare = 2 + below(rng, 2), 1 + below(rng, palette.n_registers - 1)
     for i in range(count):
