@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from sbbgpu.evolution.edits import Palette, vary_program
 from sbbgpu.evolution.population import Hosts, Symbionts
 from sbbgpu.evolution.profiles import Profiles, is_duplicate, list_profile, measure_profile
 from sbbgpu.evolution.random import below, uniform
-from sbbgpu.evolution.settings import ThesisSettings
-from sbbgpu.evolution.variation import mutate_program, random_program
+from sbbgpu.evolution.variation import Variation, mutate_program, random_program
 from sbbgpu.jit import helper, jit
 from sbbgpu.programs.encoding import differ, find_effective
 
@@ -18,25 +18,31 @@ def _settle(
     rng: np.ndarray,
     symbionts: Symbionts,
     profiles: Profiles,
-    settings: ThesisSettings,
+    settings: Variation,
+    palette: Palette | None,
     symbiont: int,
     parent: int,
     positions: np.ndarray,
 ) -> None:
     """Make a random program, or a mutant of `parent`'s, and mutate it until its bids are unique."""
     program, effective = symbionts.code[symbiont], symbionts.effective[symbiont]
-    n_features = len(profiles.table)
-    count = -1
+    length, count = np.int64(0), -1
     if parent < 0:
-        length = random_program(rng, program, settings.n_registers, n_features)
+        if palette is None:
+            length = random_program(rng, program, settings, profiles.table, profiles.bids.shape[1])
     else:
         length, count = symbionts.lengths[parent], symbionts.effective_lengths[parent]
         for i in range(length):
             program[i] = symbionts.code[parent, i]
             effective[i] = symbionts.effective[parent, i]
     for attempt in range(_MAX_ATTEMPTS):
-        if count >= 0:
-            length = mutate_program(rng, program, length, settings, n_features)
+        if palette is not None:
+            home = below(rng, palette.anchors.shape[1])
+            length = vary_program(rng, program, length, program[:0], palette, home, positions)
+        elif count >= 0:
+            length = mutate_program(
+                rng, program, length, settings, profiles.table, profiles.bids.shape[1]
+            )
         previous, count = count, find_effective(program[:length], positions)
         changed = count != previous
         for i in range(count):
@@ -82,9 +88,7 @@ def remove_member(hosts: Hosts, symbionts: Symbionts, host: int, seat: int) -> N
 
 
 @helper
-def _mix(
-    rng: np.ndarray, hosts: Hosts, symbionts: Symbionts, settings: ThesisSettings, n: int
-) -> None:
+def _mix(rng: np.ndarray, hosts: Hosts, symbionts: Symbionts, settings: Variation, n: int) -> None:
     """Grow each of the first `n` hosts to a random size, favouring little-used symbionts."""
     for host in range(n):
         size = min(2 + below(rng, settings.max_team_size - 1), 2 * n)
@@ -104,7 +108,7 @@ def _inherit(
     rng: np.ndarray,
     hosts: Hosts,
     symbionts: Symbionts,
-    settings: ThesisSettings,
+    settings: Variation,
     host: int,
     parent: int,
     available: np.ndarray,
@@ -130,7 +134,8 @@ def breed(
     hosts: Hosts,
     symbionts: Symbionts,
     profiles: Profiles,
-    settings: ThesisSettings,
+    settings: Variation,
+    palette: Palette | None,
     n_actions: int,
     parents: np.ndarray,
     children: np.ndarray,
@@ -140,8 +145,9 @@ def breed(
     """Fill the empty hosts `children`, and return how many of the `free` symbiont slots it took.
 
     `available` lists the living symbionts. Without any, the `parents` are created first.
+    With a `palette`, programs vary by the default learner's small edits.
     """
-    positions = np.empty(settings.max_program_length, np.int32)
+    positions = np.empty(symbionts.code.shape[1], np.int32)
     for bucket in range(len(profiles.heads)):
         profiles.heads[bucket] = -1
     for i in range(len(available)):
@@ -151,7 +157,7 @@ def breed(
         for host in range(len(parents)):
             action = below(rng, n_actions)
             for _ in range(2):
-                _settle(rng, symbionts, profiles, settings, n_new, np.int64(-1), positions)
+                _settle(rng, symbionts, profiles, settings, palette, n_new, np.int64(-1), positions)
                 symbionts.actions[n_new] = action
                 add_member(hosts, symbionts, host, n_new)
                 action = (action + 1 + below(rng, n_actions - 1)) % n_actions
@@ -168,7 +174,9 @@ def breed(
             for seat in range(hosts.sizes[host]):
                 if uniform(rng) < settings.p_mutate_member:
                     original, mutant = hosts.members[host, seat], free[n_new]
-                    _settle(rng, symbionts, profiles, settings, mutant, original, positions)
+                    _settle(
+                        rng, symbionts, profiles, settings, palette, mutant, original, positions
+                    )
                     symbionts.actions[mutant] = symbionts.actions[original]
                     if uniform(rng) < settings.p_mutate_action:
                         symbionts.actions[mutant] = below(rng, n_actions)

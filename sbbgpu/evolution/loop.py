@@ -1,180 +1,202 @@
-"""The training loop of algorithm 3.1, and the stacking of levels, for any task."""
+"""A run of the published loop for any task: its levels, its champion and its state."""
 
 from __future__ import annotations
 
-import copy
 import itertools
+import math
 import time
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
-from sbbgpu.evolution.breeding import breed
-from sbbgpu.evolution.population import Hosts, Symbionts
-from sbbgpu.evolution.profiles import Profiles
-from sbbgpu.evolution.selection import fitness, rank, remove_and_prune
-from sbbgpu.evolution.settings import UNLIMITED, ThesisSettings
+from sbbgpu.evolution.arena import Task
+from sbbgpu.evolution.level import Level
+from sbbgpu.evolution.pruning import distinct_roots, prune
+from sbbgpu.evolution.seeding import seed_teams
+from sbbgpu.evolution.settings import AUTO, UNLIMITED, Schedule, ThesisSettings
 from sbbgpu.programs.hierarchy import Hierarchy
-from sbbgpu.programs.programs import Programs
-from sbbgpu.programs.teams import Teams
-
-
-class Arena(Protocol):
-    """One level's point population, and the way hosts play on it."""
-
-    n_points: int
-
-    def renew(self, rng: np.ndarray, points: np.ndarray) -> None:
-        """Put new points in the given slots."""
-
-    def play(self, hosts: Hosts, symbionts: Symbionts, fresh: np.ndarray) -> np.ndarray:
-        """Return float32 (hosts, points) outcomes in [0, 1], and mark winners in `has_won`.
-
-        `fresh` lists the symbionts that are new since the last call.
-        """
-
-
-class Task(Protocol):
-    """What the loop needs to know of a problem."""
-
-    n_actions: int
-
-    def sample_inputs(self, rng: np.ndarray, count: int) -> np.ndarray:
-        """Up to `count` typical inputs, as (points, features), for the bid profiles."""
-
-    def arena(self, n_points: int, below: Hierarchy | None) -> Arena:
-        """An empty point population. Above the first level, action `i` is root `i` of `below`."""
-
-    def score(self, candidates: Hierarchy) -> np.ndarray:
-        """How good each root is on the whole task, for choosing the champion."""
-
 
 # Called with a record of each generation. Returning True ends the run.
 Observer = Callable[[dict[str, Any]], bool]
 
 _SHORTLIST = 4  # hosts
 _SHARE_BELOW = 3  # under a size limit, a team may be this much smaller than one of the next level
+_N_TRIAL_INPUTS = 2048  # on which two teams must act alike for one to be redundant
+_COUNTERS = ("depth", "left", "last_gain", "best_score", "score_below")
 
 
-def evolve(task: Task, level: Level, deadline: float, observe: Observer) -> Level:
-    """Evolve `level` and those above it, and return the last one that was begun."""
-    while True:
-        now, settings = time.monotonic(), level.settings
-        n_above = max(0, settings.levels - level.depth - 1)
-        level.start(task, settings.max_instructions // _SHARE_BELOW ** min(n_above, 20))
-        interval = max(1, settings.n_generations // (2 * settings.n_shortlists or 1))
-        for left in reversed(range(settings.n_generations)):
-            means = level.step().sum(axis=1) / len(level.points)
-            if (
-                not n_above
-                and left % interval == 0
-                and 0 < left // interval <= settings.n_shortlists
-            ):
-                leaders = rank(level.parents, means)[-_SHORTLIST:]
-                level.shortlists.append(level.freeze(leaders))
-            best = float(means.max())
-            if observe({"level": level.depth + 1, "generation": level.generation, "score": best}):
-                return level
-            if time.monotonic() > now + (deadline - now) / (n_above + 1):
-                break
-        if not n_above or time.monotonic() > deadline:
-            return level
-        level = Level(task, settings, level.rng, level.freeze())
+class Run:
+    """Evolves one level after another, each with the hosts of the one below as its actions.
 
-
-def choose_champion(task: Task, level: Level, holder: Hierarchy | None) -> Hierarchy:
-    """The best on the whole task, within the size limit, of the final and shortlisted hosts.
-
-    Sharing rewards specialists, so a population can lose its best all-rounder before the end.
-    `holder` is an earlier champion that also competes.
+    The roots of `below`, a population from an earlier run, are the first level's actions.
     """
-    entries: list[tuple[float, Hierarchy, int]] = []
-    for hierarchy in filter(None, [level.freeze(), *level.shortlists, holder]):
-        entries += zip(task.score(hierarchy), itertools.repeat(hierarchy), hierarchy.roots)
-    for _, hierarchy, root in sorted(entries, key=lambda entry: -entry[0]):
-        champion = hierarchy.subtree(root)
-        if champion.n_instructions <= level.settings.max_instructions:
-            return champion
-    raise ValueError("no team fits max_instructions: raise it, or use fewer levels")
-
-
-class Level:
-    """The three populations of one level."""
 
     def __init__(
-        self, task: Task, settings: ThesisSettings, rng: np.ndarray, below: Hierarchy | None = None
+        self,
+        task: Task,
+        schedule: Schedule,
+        rng: np.ndarray,
+        below: Hierarchy | None = None,
+        initial_programs: Any = None,
     ) -> None:
-        self.settings, self.rng, self.below = settings, rng, below
-        self.generation, self.depth = 0, below.n_levels if below else 0
-        self.action_sizes = np.zeros(task.n_actions, np.int64)
-        if below:
-            self.action_sizes = np.array([below.subtree(r).n_instructions for r in below.roots])
-        self.symbionts, self.hosts = Symbionts.empty(settings), Hosts.empty(settings)
-        inputs = task.sample_inputs(rng, settings.n_profile_points)
-        self.profiles = Profiles.on(inputs, len(self.symbionts.code))
-        self.parents, self.children = np.split(np.arange(settings.n_teams), [-settings.team_gap])
+        self.task, self.schedule, self.rng = task, schedule, rng
+        self.depth = 0  # the levels that this run has finished
+        self.best: Hierarchy | None = None  # of the hosts that were scored on the whole task
+        self.best_score = self.score_below = -math.inf
+        self._open(Level(task, self.settings, rng, below))
+        self.seeds: Hierarchy | None = None
+        if initial_programs is not None:
+            n_actions, n_features = self.level.n_actions, self.level.inputs.shape[1]
+            self.seeds = seed_teams(initial_programs, n_actions, n_features, self.settings)
+            self._validate([below.with_level(self.seeds) if below else self.seeds])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "arena"}
+        """A copy drops the task and its data, and needs `extend` to go on."""
+        return vars(self) | {"task": None}
 
-    def retune(self, settings: ThesisSettings) -> None:
-        """Carry on under new settings, which must keep the populations' shapes."""
-        for name in ("n_teams", "team_gap", "max_team_size", "max_program_length", "n_registers"):
-            if getattr(settings, name) != getattr(self.settings, name):
-                raise ValueError(f"warm_start cannot change {name}")
-        self.settings = settings
+    @property
+    def settings(self) -> ThesisSettings:
+        return self.schedule[min(self.depth, len(self.schedule) - 1)]
 
-    def start(self, task: Task, max_size: int) -> None:
-        """Begin with new points. The hosts and symbionts carry on."""
-        self.arena, self.max_size = task.arena(self.settings.n_points, self.below), max_size
-        self.shortlists: list[Hierarchy] = []
-        self.vacant_points = self.points = np.arange(self.arena.n_points)
-        # A task with fewer points than asked for keeps the same share of turnover.
-        self.point_gap = max(
-            1, self.settings.point_gap * len(self.points) // self.settings.n_points
-        )
+    @property
+    def is_finished(self) -> bool:
+        if self.level.generation and self.best_score >= self.settings.target_score:
+            return True
+        if self.settings.levels == AUTO:
+            return not self.left and self.best_score <= self.score_below + self.settings.min_gain
+        return not self.left and not self._n_above
 
-    def step(self) -> np.ndarray:
-        """Run one generation, and return its outcomes."""
-        settings, rng, hosts, symbionts = self.settings, self.rng, self.hosts, self.symbionts
-        self.arena.renew(rng, self.vacant_points)
-        living, free = symbionts.references.nonzero()[0], (symbionts.references == 0).nonzero()[0]
-        n_new = breed(
-            rng, hosts, symbionts, self.profiles, settings, len(self.action_sizes),
-            self.parents, self.children, living, free,
-        )  # fmt: skip
-        outcomes = self.arena.play(hosts, symbionts, free[:n_new])
+    def extend(self, task: Task, schedule: Schedule, holder: Hierarchy | None) -> None:
+        """Give the top level `n_generations` more on `task`. `holder` stays in the running."""
+        self.task, self.schedule = task, schedule
+        self.level.retune(self.settings)
+        self._open(self.level)
+        self.best, self.best_score = self._best_of([holder])
+        self.score_below = self.best_score
 
-        host_fitness, point_fitness = fitness(outcomes, settings.sharing_exponent)
-        if settings.max_instructions < UNLIMITED:
-            excess = self._host_sizes() - self.max_size
-            host_fitness = np.where(excess > 0, -excess, host_fitness)
-        # Of equally fit points the newer goes, and of equally fit hosts the older.
-        points = rank(self.points, point_fitness)
-        self.vacant_points = points[: self.point_gap]
-        self.points = points
-        ranked = rank(np.concatenate([self.parents, self.children]), host_fitness)
-        self.children, self.parents = ranked[: settings.team_gap], ranked[settings.team_gap :]
-        remove_and_prune(rng, hosts, symbionts, self.children, settings.max_team_size)
-        self.generation += 1
-        return outcomes
+    def evolve(self, deadline: float, observe: Observer) -> None:
+        """Run until the end, the deadline, or the observer's word."""
+        level_deadline = self._share_of(deadline)
+        while not self.is_finished:
+            if not self.left:
+                self._add_level()
+                level_deadline = self._share_of(deadline)
+            self.level.step(None if self.depth else self.seeds)
+            record = self._end_generation(is_late=time.monotonic() > level_deadline)
+            if observe(record) or time.monotonic() > deadline:
+                return
 
-    def freeze(self, chosen: np.ndarray | None = None) -> Hierarchy:
-        """The surviving or `chosen` hosts, pruned, on top of the levels below. Nothing changes."""
-        hosts = copy.deepcopy(self.hosts)
-        symbionts = self.symbionts._replace(references=self.symbionts.references.copy())
-        dropped = (
-            self.children if chosen is None else np.delete(np.arange(len(hosts.sizes)), chosen)
-        )
-        remove_and_prune(self.rng.copy(), hosts, symbionts, dropped, 0)
-        living, members = np.unique(hosts.members[hosts.seated], return_inverse=True)
-        teams = Teams(members, hosts.sizes[hosts.sizes > 0])
-        programs = Programs(symbionts.effective[living]).without_introns()
-        top = Hierarchy(programs, teams, symbionts.actions[living], np.arange(len(teams)))
-        return self.below.with_level(top) if self.below else top
+    def champion(self) -> Hierarchy:
+        """The best on the whole task, within the size limit, of the living and shortlisted hosts.
 
-    def _host_sizes(self) -> np.ndarray:
-        symbionts = self.symbionts
-        sizes = symbionts.effective_lengths + 1 + self.action_sizes[symbionts.actions]
-        return (sizes[self.hosts.members] * self.hosts.seated).sum(axis=1)
+        Sharing rewards specialists, so a population can lose its best all-rounder before the end.
+        A level that was cut short may still be worse than the one below, which then competes.
+        """
+        entrants = [self.level.freeze(), *self.shortlists]
+        if self.left:
+            entrants.append(self.level.below)
+        champion, score = self._best_of(entrants)
+        if self.best_score > score or (self.best_score == score and self.settings.prune):
+            champion, score = self.best, self.best_score
+        if champion is None:
+            raise ValueError("no team fits max_instructions: raise it, or use fewer levels")
+        return prune(self.task, champion, score) if self.settings.prune else champion
+
+    def population(self) -> Hierarchy:
+        """The surviving hosts, as the actions for a further level or another task."""
+        level = self.level
+        population = level.freeze()
+        if not self.settings.prune:
+            return population
+        inputs = self.task.sample_inputs(self.rng.copy(), _N_TRIAL_INPUTS)
+        return distinct_roots(population, inputs, level.outcomes[np.sort(level.parents)])
+
+    def state(self) -> dict[str, np.ndarray]:
+        """Plain arrays from which `restore` goes on exactly. Take it between generations."""
+        state = {f"level.{name}": array for name, array in self.level.state().items()}
+        forms = {"below": self.level.below, "best": self.best}
+        forms |= {f"shortlist{i}": form for i, form in enumerate(self.shortlists)}
+        for prefix, form in forms.items():
+            state |= form.to_arrays(prefix) if form else {}
+        counters = np.array([getattr(self, name) for name in _COUNTERS], np.float64)
+        return state | {"counters": counters, "rng": self.rng}
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """Take up the `state` of a run of the same task and schedule."""
+        for name, value in zip(_COUNTERS, state["counters"].tolist(), strict=True):
+            setattr(self, name, type(getattr(self, name))(value))
+        self.best = Hierarchy.from_arrays(state, "best")
+        shortlists = (Hierarchy.from_arrays(state, f"shortlist{i}") for i in itertools.count())
+        self.shortlists = list(itertools.takewhile(bool, shortlists))
+        below = Hierarchy.from_arrays(state, "below")
+        self.level = Level(self.task, self.settings, self.rng, below)
+        arrays = {name.removeprefix("level."): array for name, array in state.items()}
+        self.level.restore(self.task, self._max_size, arrays)
+        self.rng[:] = state["rng"]
+
+    @property
+    def _n_above(self) -> int:
+        """The levels that are certain to follow."""
+        return max(0, self.settings.levels - self.depth - 1)
+
+    @property
+    def _max_size(self) -> int:
+        return int(self.settings.max_instructions // _SHARE_BELOW ** min(self._n_above, 20))
+
+    def _share_of(self, deadline: float) -> float:
+        now = time.monotonic()
+        return now + (deadline - now) / (self._n_above + 1)
+
+    def _open(self, level: Level) -> None:
+        self.level, self.left, self.last_gain = level, self.settings.n_generations, level.generation
+        self.shortlists: list[Hierarchy | None] = []
+        level.start(self.task, self._max_size)
+
+    def _add_level(self) -> None:
+        below = self.population()
+        self.depth, self.score_below = self.depth + 1, self.best_score
+        self._open(Level(self.task, self.settings, self.rng, below))
+
+    def _end_generation(self, is_late: bool) -> dict[str, Any]:
+        """Shortlist and validate where that is due, and return the generation's record."""
+        settings, level = self.settings, self.level
+        record = {"level": self.depth + 1, "generation": level.generation}
+        record |= {"score": float(level.merits.max())}
+        self.left -= 1
+        interval = max(1, settings.n_generations // (2 * settings.n_shortlists or 1))
+        turn, rest = divmod(self.left, interval)
+        if not self._n_above and not rest and 0 < turn <= settings.n_shortlists:
+            self.shortlists.append(level.leaders(_SHORTLIST))
+        if is_late and self._n_above:
+            self.left = 0
+        if settings.validation_interval:
+            if level.generation % settings.validation_interval == 0:
+                self._validate([level.leaders(_SHORTLIST)])
+                if level.generation - self.last_gain >= settings.patience:
+                    self.left = 0
+            if not self.left:
+                self._validate([level.freeze(), *self.shortlists])
+                self.shortlists = []
+            if self.best:
+                record["validation_score"] = self.best_score
+        return record
+
+    def _validate(self, entrants: Iterable[Hierarchy | None]) -> None:
+        best, score = self._best_of(entrants)
+        if score > self.best_score + self.settings.min_gain:
+            self.last_gain = self.level.generation
+        if score > self.best_score:
+            self.best, self.best_score = best, score
+
+    def _best_of(self, entrants: Iterable[Hierarchy | None]) -> tuple[Hierarchy | None, float]:
+        """The first of the highest-scoring roots that fit the size limit, and its score."""
+        best, best_score, limit = None, -math.inf, self.settings.max_instructions
+        for hierarchy in filter(None, entrants):
+            scores = self.task.score(hierarchy)
+            if limit < UNLIMITED:
+                scores = np.where(hierarchy.sizes() <= limit, scores, -math.inf)
+            if scores.max() > best_score:
+                best = hierarchy.subtree(hierarchy.roots[scores.argmax()])
+                best_score = float(scores.max())
+        return best, best_score

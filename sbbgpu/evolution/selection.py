@@ -11,10 +11,19 @@ from sbbgpu.evolution.random import below
 from sbbgpu.jit import jit
 
 _NOTHING = 1e-9  # a mean outcome below this counts as failure by every host
+_FRACTION_STEPS = 2**16  # the sharing exponent is rounded up to a multiple of one over this
+
+
+def to_unit_interval(rewards: np.ndarray) -> np.ndarray:
+    """Rewards as they are if they lie in [0, 1], and otherwise stretched to fill it."""
+    low, high = float(rewards.min()), float(rewards.max())
+    if low >= 0 and high <= 1:
+        return rewards
+    return ((rewards.astype(np.float64) - low) / (high - low or 1)).astype(np.float32)
 
 
 @jit
-def fitness(outcomes: np.ndarray, exponent: int) -> tuple[np.ndarray, np.ndarray]:
+def fitness(outcomes: np.ndarray, exponent: float) -> tuple[np.ndarray, np.ndarray]:
     """Each host's shared fitness (equation 3.7), and each point's raw fitness (3.3 and 3.4)."""
     n_hosts, n_points = outcomes.shape
     totals = np.zeros(n_points)
@@ -27,15 +36,23 @@ def fitness(outcomes: np.ndarray, exponent: int) -> tuple[np.ndarray, np.ndarray
         inverses[point] = 1 / totals[point] if means[point] > _NOTHING else 0.0
 
     host_fitness, point_fitness = np.zeros(n_hosts), np.zeros(n_points)
-    solvers, shares = np.zeros(n_points), totals
+    solvers, shares, bases = np.zeros(n_points), totals, np.empty(n_points)
+    whole, fraction = divmod(np.int64(np.ceil(exponent * _FRACTION_STEPS)), _FRACTION_STEPS)
     for host in range(n_hosts):
         row = outcomes[host]
         for point in range(n_points):
             solvers[point] += row[point] >= means[point]
-            shares[point] = row[point] * inverses[point] if exponent else row[point]
-        for _ in range(exponent - 1):
+            bases[point] = row[point] * inverses[point]
+            shares[point] = bases[point] if whole else 1.0 if exponent else row[point]
+        for _ in range(whole - 1):
             for point in range(n_points):
-                shares[point] *= row[point] * inverses[point]
+                shares[point] *= bases[point]
+        rest = fraction
+        while rest:  # a square root per binary digit, since `pow` differs between platforms
+            digit, rest = divmod(2 * rest, _FRACTION_STEPS)
+            for point in range(n_points):
+                bases[point] = np.sqrt(bases[point])
+                shares[point] *= bases[point] if digit else 1.0
         total = 0.0
         for point in range(n_points):
             total += shares[point]

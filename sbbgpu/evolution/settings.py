@@ -1,12 +1,18 @@
 """The parameters of both presets, and the values that they may take."""
 
-from collections.abc import Mapping
+import difflib
+import math
+from collections.abc import Iterable, Mapping, Set
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from sbbgpu.programs.encoding import MAX_REGISTERS
+from sbbgpu.programs.operators import OPCODES
 
 UNLIMITED = 10**9
+AUTO = 0  # `levels="auto"`
 
 
 class ThesisSettings(NamedTuple):
@@ -26,7 +32,7 @@ class ThesisSettings(NamedTuple):
     p_mutate_action: float = 0.1
     n_profile_points: int = 50
     mixing_tournament: int = 10
-    sharing_exponent: int = 3
+    sharing_exponent: float = 3.0
     n_shortlists: int = 10  # not in the thesis, where it would be 0
     n_registers: int = 8
     max_program_length: int = 48
@@ -34,6 +40,24 @@ class ThesisSettings(NamedTuple):
     p_insert: float = 0.5
     p_mutate: float = 1.0
     p_swap: float = 1.0
+    operators: tuple[int, ...] = ()  # opcodes; none means those that go with the `variation`
+    point_selection: str = "sbb"
+    p_mutate_point: float = 0.9
+    n_neighbours: int = 13
+    # The rest is not in the thesis, and has no effect by default.
+    diversity: tuple[str, ...] = ("sharing",)
+    novelty_weight: float = 0.5
+    n_elites: int = 0
+    variation: str = "bits"
+    p_constant: float = 0.0
+    validation_interval: int = 0
+    patience: int = UNLIMITED
+    min_gain: float = 0.001
+    target_score: float = math.inf
+    prune: bool = False
+
+
+Schedule = tuple[ThesisSettings, ...]  # per level; the last serves all further levels
 
 
 class AutoSettings(NamedTuple):
@@ -46,6 +70,8 @@ class AutoSettings(NamedTuple):
     n_teams: int = 0
     max_team_size: int = 10
     max_program_length: int = 12
+    n_registers: int = 2
+    operators: tuple[int, ...] = ()  # opcodes; none means the default ones
     learning_rate: float = 0.0
     effort: float = 1.0
 
@@ -69,9 +95,22 @@ _BOUNDS: dict[str, tuple[float, float]] = {
     "n_registers": (1, MAX_REGISTERS),
     "max_program_length": (1, 4096),
     "p_mutate_member": (0.001, 1),
+    "n_neighbours": (1, 10**7),
+    "n_elites": (0, 10**5),
+    "validation_interval": (0, UNLIMITED),
+    "patience": (1, UNLIMITED),
+    "min_gain": (0, math.inf),
+    "target_score": (-math.inf, math.inf),
     "learning_rate": (0.001, 1),
     "effort": (0.001, 10**6),
 }
+_CHOICES = {
+    "point_selection": ("sbb", "raw", "rss", "sss", "dst"),
+    "diversity": ("sharing", "novelty", "lexicase", "none"),
+    "variation": ("bits", "edits"),
+    "prune": (False, True),
+}
+_PER_RUN = ("levels", "max_instructions", "target_score")  # the same for every level
 _MAX_POPULATION_VALUES = 10**9
 PARAMETERS = sorted({*ThesisSettings._fields, *AutoSettings._fields})
 
@@ -79,32 +118,90 @@ PARAMETERS = sorted({*ThesisSettings._fields, *AutoSettings._fields})
 def make_settings(kind: type[S], parameters: Mapping[str, Any]) -> S:
     """Check the parameters that are not None, and fill in the preset's defaults for the rest."""
     values: dict[str, Any] = {}
-    for name in PARAMETERS:
+    for name in [*PARAMETERS, "level_parameters"]:
         if (value := parameters.get(name)) is None:
             continue
         if name not in kind._fields:
             other = "auto" if kind is ThesisSettings else "thesis"
             raise ValueError(f"{name} applies only to preset={other!r}")
-        number = type(kind._field_defaults[name])
-        low, high = _BOUNDS.get(name, (0, 1))
-        is_number = isinstance(value, Integral if number is int else Real)
-        if not (is_number and low <= value <= high):
-            what = "an integer" if number is int else "a number"
-            raise ValueError(f"{name} must be {what} from {low:,} to {high:,}, not {value!r}")
-        values[name] = number(value)
+        if name == "levels" and value == "auto":
+            values[name] = AUTO if kind is ThesisSettings else UNLIMITED
+        else:
+            values[name] = _checked(name, value, kind._field_defaults[name])
     if kind is ThesisSettings:
-        values = _with_gaps(values)
+        values = _completed(values)
+    elif values.get("n_registers", 0) > MAX_REGISTERS - 2:  # a stack needs two of its own
+        raise ValueError(f"n_registers must be at most {MAX_REGISTERS - 2} with preset='auto'")
     return kind(**values)
 
 
-def _with_gaps(values: dict[str, Any]) -> dict[str, Any]:
-    """A gap that is not given keeps its published share of the population."""
+def make_schedule(parameters: Mapping[str, Any]) -> Schedule:
+    """The settings of each level. `level_parameters` lists what the first levels change."""
+    shared = {name: value for name, value in parameters.items() if value is not None}
+    changes = shared.pop("level_parameters", [])
+    if not isinstance(changes, list | tuple) or not all(isinstance(c, Mapping) for c in changes):
+        raise ValueError(f"level_parameters must be a list with a dict per level, not {changes!r}")
+    shared.setdefault("levels", len(changes) or 1)
+    for name in [*shared, *(name for change in changes for name in change)]:
+        if name not in PARAMETERS:
+            near = difflib.get_close_matches(str(name), ThesisSettings._fields, 1)
+            hint = f"; did you mean {near[0]!r}?" if near else ""
+            raise ValueError(f"there is no parameter {name!r}{hint}")
+        if name in _PER_RUN and any(name in change for change in changes):
+            raise ValueError(f"{name} applies to the whole run, so not in level_parameters")
+    schedule = tuple(make_settings(ThesisSettings, shared | dict(c)) for c in [*changes, {}])
+    if AUTO != schedule[0].levels < len(changes):
+        raise ValueError(f"level_parameters has {len(changes)} entries, which is more than levels")
+    return schedule
+
+
+def _checked(name: str, value: Any, default: Any) -> Any:
+    if name == "operators":
+        return tuple(OPCODES[operator] for operator in _some_of(name, value, OPCODES))
+    if name == "diversity":
+        return _some_of(name, value, _CHOICES[name])
+    kind = type(default)
+    if name in _CHOICES:
+        if not (np.isscalar(value) and value in _CHOICES[name]):
+            raise ValueError(f"{name} must be one of {_CHOICES[name]}, not {value!r}")
+        return kind(value)
+    low, high = _BOUNDS.get(name, (0, 1))
+    if not (isinstance(value, Integral if kind is int else Real) and low <= value <= high):
+        what = "'auto' or " * (name == "levels") + ("an integer" if kind is int else "a number")
+        raise ValueError(f"{name} must be {what} from {low:,} to {high:,}, not {value!r}")
+    return kind(value)
+
+
+def _some_of(name: str, value: Any, choices: Iterable[str]) -> tuple[str, ...]:
+    names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not names or not all(isinstance(item, str) and item in choices for item in names):
+        raise ValueError(f"{name} must be one or more of {tuple(choices)}, not {value!r}")
+    return tuple(sorted(names) if isinstance(value, Set) else names)  # a set's order varies
+
+
+def _completed(values: dict[str, Any]) -> dict[str, Any]:
+    """Add the defaults that depend on other parameters. Gaps keep their published shares."""
     s = ThesisSettings(**values)
-    gaps = {"point_gap": max(1, s.n_points // 6), "team_gap": s.n_teams // 2}
-    s = s._replace(**(gaps | values))
+    derived: dict[str, Any] = {
+        "point_gap": max(1, s.n_points // 6),
+        "team_gap": s.n_teams // 2,
+        "n_neighbours": 1 + s.n_points // 10,
+    }
+    if s.variation == "edits":
+        derived |= {"n_registers": 2, "max_program_length": 12}
+    if s.levels == AUTO:
+        derived |= {"patience": 200, "prune": True}
+    if s.levels == AUTO or s.patience < UNLIMITED or s.target_score < math.inf:
+        derived["validation_interval"] = min(25, s.patience)
+        if values.get("validation_interval") == 0:
+            raise ValueError("levels='auto', patience and target_score need a validation_interval")
+    s = s._replace(**(derived | values))
     if s.point_gap > s.n_points or s.team_gap > s.n_teams - 2:
         raise ValueError("point_gap must be at most n_points, and team_gap at most n_teams - 2")
+    if s.n_elites > s.n_teams - s.team_gap:
+        raise ValueError("n_elites must be at most n_teams - team_gap")
     per_symbiont = s.n_points + s.n_profile_points + 6 * s.max_program_length
-    if s.n_teams * s.max_team_size * per_symbiont > _MAX_POPULATION_VALUES:
+    n_pairs = s.n_teams**2 * 4 * ("novelty" in s.diversity)
+    if s.n_teams * s.max_team_size * per_symbiont + n_pairs > _MAX_POPULATION_VALUES:
         raise ValueError("the populations would need over 4 GB: lower n_teams or n_points")
     return s._asdict()

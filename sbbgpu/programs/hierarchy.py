@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from sbbgpu.programs.programs import Programs
-from sbbgpu.programs.teams import Teams
+from sbbgpu.programs.teams import Teams, as_indices
+
+_PARTS = ("code", "members", "sizes", "actions", "roots")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +45,24 @@ class Hierarchy:
             level.roots + len(self.teams),
         )
 
-    def subtree(self, root: int) -> Hierarchy:
-        """Only team `root` and what it can reach."""
-        teams = list(self.teams)
-        reached = np.arange(len(teams)) == root
+    def reached(self, root: int) -> np.ndarray:
+        """Per team, whether it is team `root` or that can defer to it."""
+        starts, reached = self.teams.starts, np.arange(len(self.teams)) == root
         for team in range(root, -1, -1):
             if reached[team]:
-                actions = self.actions[teams[team]]
+                actions = self.actions[self.teams.members[starts[team] : starts[team + 1]]]
                 reached[~actions[actions < 0]] = True
+        return reached
+
+    def sizes(self) -> np.ndarray:
+        """The `n_instructions` of each root's subtree."""
+        costs, teams = self.programs.without_introns().lengths + 1, self.teams
+        seats = (np.repeat(self.reached(root), teams.sizes) for root in self.roots)
+        return np.array([costs[np.unique(teams.members[kept])].sum() for kept in seats])
+
+    def subtree(self, root: int) -> Hierarchy:
+        """Only team `root` and what it can reach."""
+        reached = self.reached(root)
         kept = self.teams.members[np.repeat(reached, self.teams.sizes)]
         used, members = np.unique(kept, return_inverse=True)
         actions = self.actions[used]
@@ -60,3 +73,18 @@ class Hierarchy:
             actions,
             np.array([reached.sum() - 1]),
         )
+
+    def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
+        parts = self.programs.code, self.teams.members, self.teams.sizes, self.actions, self.roots
+        return {f"{prefix}.{name}": part for name, part in zip(_PARTS, parts, strict=True)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> Hierarchy | None:
+        """The checked inverse of `to_arrays`, or None if there is nothing under `prefix`."""
+        if f"{prefix}.code" not in arrays:
+            return None
+        code, members, sizes, actions, roots = (arrays[f"{prefix}.{name}"] for name in _PARTS)
+        programs = Programs(code)
+        teams = Teams.of(Teams(members, sizes), len(programs))
+        actions = teams.check_actions(actions, len(programs))
+        return cls(programs, teams, actions, as_indices(roots, "roots", 0, len(teams)))

@@ -1,5 +1,6 @@
 """Classification as the thesis poses it: a point is a training row, and an outcome a hit."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from sbbgpu.backends.cpu import zero_table
 from sbbgpu.backends.cpu_direct import REGISTER_ROWS, run_auction, run_program
 from sbbgpu.backends.devices import choose_backend
 from sbbgpu.backends.evaluator import Evaluator
+from sbbgpu.evolution.arena import Arena
 from sbbgpu.evolution.population import Hosts, Symbionts
 from sbbgpu.evolution.random import below
 from sbbgpu.jit import jit
@@ -17,6 +19,10 @@ from sbbgpu.programs.llvm import clean_scalar
 from sbbgpu.programs.lowering import Jobs
 
 _DIRECT_POINTS = 256  # up to here, lowering costs more than it saves
+_CHUNK_VALUES = 1 << 24
+
+# Rates predicted labels against the true ones, under weights. Higher is better.
+Fitness = Callable[[np.ndarray, np.ndarray, np.ndarray], float]
 
 
 class _Urn(NamedTuple):
@@ -76,10 +82,10 @@ def _bid_directly(
 
 @jit
 def _hold_auctions(
-    hosts: Hosts, actions: np.ndarray, bids: np.ndarray, is_right: np.ndarray, result: np.ndarray
+    hosts: Hosts, actions: np.ndarray, bids: np.ndarray, values: np.ndarray, result: np.ndarray
 ) -> np.ndarray:
-    """Every host's outcome at every point, from stored bids."""
-    outcomes = np.empty((len(hosts.sizes), is_right.shape[1]), np.float32)
+    """For every host and point, the entry of (actions, points) `values` that its winner picks."""
+    outcomes = np.empty((len(hosts.sizes), values.shape[1]), np.float32)
     actions_of = np.empty(hosts.members.shape[1], np.uint64)  # per seat
     for host in range(len(outcomes)):
         members = hosts.members[host, : hosts.sizes[host]]
@@ -89,7 +95,7 @@ def _hold_auctions(
             actions_of[i] = actions[members[i]]
         for point in range(outcomes.shape[1]):
             seat = np.uint32(np.int32(result[0, point]))
-            outcomes[host, point] = is_right[actions_of[seat], point]
+            outcomes[host, point] = values[actions_of[seat], point]
             has_won[seat] = True
     return outcomes
 
@@ -98,6 +104,7 @@ class Classification:
     """The `Task` of predicting `labels` (0, 1, ...) from the float32 rows of `X`.
 
     `weights` count only in the choice of the champion, where each class also counts equally.
+    A `fitness` takes the place of that balanced accuracy, and also rates the hosts' merits.
     """
 
     def __init__(
@@ -108,11 +115,12 @@ class Classification:
         weights: np.ndarray,
         device: str,
         n_jobs: int | None,
+        fitness: Fitness | None = None,
     ) -> None:
         self.X, self.labels = np.ascontiguousarray(X), labels.astype(np.int64)
-        self.weights = weights
+        self.weights, self.fitness = weights, fitness
         self.device, self.n_jobs = device, n_jobs
-        self.n_actions = n_classes
+        self.n_actions, self.class_totals = n_classes, np.bincount(self.labels, weights)
 
     def urn(self) -> _Urn:
         counts = np.bincount(self.labels)
@@ -124,58 +132,88 @@ class Classification:
         _redraw(rng, self.urn(), rows, np.arange(len(rows)))
         return self.X[rows]
 
-    def arena(self, n_points: int, below: Hierarchy | None) -> "_Sample":
-        return _Sample(self, min(n_points, len(self.X)), below)
+    def arena(self, n_points: int, below: Hierarchy | None, points: np.ndarray | None) -> Arena:
+        rows = np.full(min(n_points, len(self.X)), -1) if points is None else points
+        return _Sample(self, rows, below)
 
     def score(self, candidates: Hierarchy) -> np.ndarray:
-        """Balanced accuracy on all training rows."""
+        """The balanced accuracy, or the `fitness`, on all training rows."""
         programs, teams, actions = candidates.programs, candidates.teams, candidates.actions
-        return self._evaluator.scores(programs, teams, actions, roots=candidates.roots)
+        if self.fitness is None:
+            return self._evaluator.scores(programs, teams, actions, roots=candidates.roots)
+        scores, step = [], max(1, _CHUNK_VALUES // len(self.X))
+        for start in range(0, len(candidates.roots), step):
+            roots = candidates.roots[start : start + step]
+            for choices in self._evaluator.choices(programs, teams, actions, roots=roots):
+                scores.append(self.fitness(self.labels, choices, self.weights))
+        return np.array(scores)
 
     @cached_property
     def _evaluator(self) -> Evaluator:
-        weights = self.weights / np.bincount(self.labels, self.weights)[self.labels]
+        weights = self.weights / self.class_totals[self.labels]
         return Evaluator(self.X, self.device, self.n_jobs, labels=self.labels, weights=weights)
 
 
-class _Sample:
-    """The `Arena`: a class-balanced sample of rows, with every living symbiont's bids on it."""
+class _Sample(Arena):
+    """A class-balanced sample of rows, with every living symbiont's bids on it."""
 
-    def __init__(self, task: Classification, n_points: int, below: Hierarchy | None) -> None:
-        self.task, self.n_points, self.below = task, n_points, below
+    def __init__(self, task: Classification, rows: np.ndarray, below: Hierarchy | None) -> None:
+        self.task, self.points, self.below = task, rows, below
+        n_points, drawn = len(rows), rows[rows >= 0]
         self.backend = choose_backend(task.device, task.n_jobs, task.X[:n_points])
         self.urn = task.urn()
-        self.rows = np.full(n_points, -1)
-        self.is_new = np.zeros(n_points, bool)
-        n_actions = task.n_actions if below is None else len(below.roots)
-        self.is_right = np.zeros((n_actions, n_points), np.float32)
+        self.urn.is_drawn[drawn] = True
+        np.subtract.at(self.urn.n_left, task.labels[drawn], 1)
+        self.is_new = np.ones(n_points, bool)
+        # Per action and point: whether it is right or, for a fitness function, the label it gives.
+        self.values = np.zeros(
+            (len(below.roots) if below else task.n_actions, n_points), np.float32
+        )
         self.bids, self.scratch = zero_table(0, n_points), zero_table(3, n_points)
 
-    def renew(self, rng: np.ndarray, points: np.ndarray) -> None:
-        _redraw(rng, self.urn, self.rows, points)
-        self.is_new[points] = True
+    def renew(self, rng: np.ndarray, slots: np.ndarray, parents: np.ndarray) -> None:
+        _redraw(rng, self.urn, self.points, slots)
+        self.is_new[slots] = True
 
-    def play(self, hosts: Hosts, symbionts: Symbionts, fresh: np.ndarray) -> np.ndarray:
+    def play(
+        self, hosts: Hosts, symbionts: Symbionts, fresh: np.ndarray, children: np.ndarray
+    ) -> np.ndarray:
         if not len(self.bids):
-            self.bids = zero_table(len(symbionts.code), self.n_points)
+            self.bids = zero_table(len(symbionts.code), len(self.points))
         new, old = self.is_new.nonzero()[0], (~self.is_new).nonzero()[0]
         self.is_new[new] = False
-        self._bid(symbionts, symbionts.references.nonzero()[0], new)
+        if len(new):
+            self._bid(symbionts, symbionts.references.nonzero()[0], new)
+            self._value_actions(new)
         if len(old):
             self._bid(symbionts, fresh, old)
+        values = _hold_auctions(hosts, symbionts.actions, self.bids, self.values, self.scratch)
+        if self.task.fitness is None:
+            return values
+        self.predictions = values.astype(np.int64)
+        return (self.predictions == self.task.labels[self.points]).astype(np.float32)
 
-        if (below := self.below) is None:
-            predictions = np.arange(self.task.n_actions)[:, None]
+    def merits(self, outcomes: np.ndarray) -> np.ndarray:
+        task = self.task
+        if task.fitness is None:
+            return super().merits(outcomes)
+        labels, weights = task.labels[self.points], task.weights[self.points]
+        # Each class gets back the weight that it has among all rows.
+        weights = weights * task.class_totals[labels] / np.bincount(labels, weights)[labels]
+        return np.array([task.fitness(labels, row, weights) for row in self.predictions])
+
+    def _value_actions(self, points: np.ndarray) -> None:
+        task, below, rows = self.task, self.below, self.points[points]
+        if below is None:
+            predictions = np.arange(task.n_actions)[:, None]
         else:
-            on_new = Evaluator(self.task.X[self.rows[new]], self.task.device, self.task.n_jobs)
-            predictions = on_new.choices(
+            predictions = Evaluator(task.X[rows], task.device, task.n_jobs).choices(
                 below.programs, below.teams, below.actions, roots=below.roots
             )
-        self.is_right[:, new] = predictions == self.task.labels[self.rows[new]]
-        return _hold_auctions(hosts, symbionts.actions, self.bids, self.is_right, self.scratch)
+        self.values[:, points] = predictions if task.fitness else predictions == task.labels[rows]
 
     def _bid(self, symbionts: Symbionts, bidders: np.ndarray, points: np.ndarray) -> None:
-        backend, X = self.backend, self.task.X.take(self.rows[points], axis=0)
+        backend, X = self.backend, self.task.X.take(self.points[points], axis=0)
         if backend.name == "cpu" and len(X) <= _DIRECT_POINTS:
             _bid_directly(self.bids, symbionts, bidders, points, X)
             return

@@ -10,10 +10,11 @@ from scipy.spatial.distance import pdist
 from scipy.special import expit
 
 from sbbgpu import Evaluator, Programs
-from sbbgpu.evolution.loop import Level, choose_champion, evolve
+from sbbgpu.evolution.level import Level
+from sbbgpu.evolution.loop import Run
 from sbbgpu.evolution.random import generator
 from sbbgpu.evolution.selection import fitness
-from sbbgpu.evolution.settings import UNLIMITED, ThesisSettings, make_settings
+from sbbgpu.evolution.settings import UNLIMITED, ThesisSettings, make_schedule, make_settings
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.teams import Teams
 from sbbgpu.tasks.classification import Classification, _Sample
@@ -34,6 +35,17 @@ def make_level(task, below=None, **parameters):
     return level
 
 
+def make_run(task, seed=0, below=None, initial_programs=None, **parameters):
+    schedule = make_schedule({"n_teams": 30, "n_points": 48} | parameters)
+    return Run(task, schedule, generator(seed), below, initial_programs)
+
+
+def finish(run):
+    records = []
+    run.evolve(math.inf, records.append)
+    return records
+
+
 def teams_of(hosts):
     return [row[:size].tolist() for row, size in zip(hosts.members, hosts.sizes, strict=True)]
 
@@ -49,9 +61,9 @@ def generations(level, count):
     """Yield each generation's outcomes, with the hosts and the rows as they were when playing."""
     play, seen = level.arena.play, []
 
-    def watch(hosts, symbionts, fresh):
-        outcomes = play(hosts, symbionts, fresh)
-        seen[:] = copy.deepcopy(hosts), level.arena.rows.copy()
+    def watch(hosts, symbionts, fresh, children):
+        outcomes = play(hosts, symbionts, fresh, children)
+        seen[:] = copy.deepcopy(hosts), level.arena.points.copy()
         return outcomes
 
     level.arena.play = watch
@@ -93,7 +105,7 @@ def test_the_least_fit_go_and_survivors_only_lose_idle_members():
     level = make_level(make_task())
     n_pruned = 0
     for outcomes, played, _ in generations(level, 60):
-        host_fitness, point_fitness = fitness(outcomes, 3)
+        host_fitness, point_fitness = fitness(outcomes, 3.0)
         gone = level.hosts.sizes == 0
         assert gone.sum() == 15 and host_fitness[gone].max() <= host_fitness[~gone].min()
         assert sorted(point_fitness[level.vacant_points]) == sorted(point_fitness)[:8]
@@ -133,16 +145,19 @@ def test_no_two_symbionts_share_a_bid_profile():
 @pytest.mark.parametrize("n_rare", [3, 300])
 def test_points_are_balanced_and_never_repeated(n_rare):
     labels = (np.arange(6000) < n_rare).astype(int)
-    arena, rng = make_task(np.zeros((6000, 1), np.float32), labels).arena(100, None), generator(0)
-    arena.renew(rng, np.arange(100))
+    arena, rng = (
+        make_task(np.zeros((6000, 1), np.float32), labels).arena(100, None, None),
+        generator(0),
+    )
+    arena.renew(rng, np.arange(100), None)
     shares, seen = [], set()
     for turn in range(400):
-        slots, before = np.arange(turn % 5, 100, 5), arena.rows.copy()
-        arena.renew(rng, slots)
-        np.testing.assert_array_equal(np.delete(arena.rows, slots), np.delete(before, slots))
-        assert len(set(arena.rows)) == 100
-        shares.append(labels[arena.rows].mean())
-        seen.update(arena.rows)
+        slots, before = np.arange(turn % 5, 100, 5), arena.points.copy()
+        arena.renew(rng, slots, None)
+        np.testing.assert_array_equal(np.delete(arena.points, slots), np.delete(before, slots))
+        assert len(set(arena.points)) == 100
+        shares.append(labels[arena.points].mean())
+        seen.update(arena.points)
     assert np.mean(shares) == pytest.approx(min(0.5, n_rare / 100), rel=0.05)
     assert seen >= set(range(n_rare)) and len(seen) > 2500
 
@@ -187,9 +202,8 @@ def test_only_new_programs_and_new_points_are_evaluated(monkeypatch):
 @pytest.mark.parametrize("levels", [1, 3])
 @pytest.mark.parametrize("n_shortlists", [0, 3])
 def test_the_champion_is_the_best_host_of_the_top_level(levels, n_shortlists):
-    task, records = make_task(), []
-    level = make_level(task, levels=levels, n_generations=15, n_shortlists=n_shortlists)
-    level = evolve(task, level, math.inf, records.append)
+    run = make_run(make_task(), levels=levels, n_generations=15, n_shortlists=n_shortlists)
+    records = finish(run)
     expected = [(depth + 1, age + 1) for depth in range(levels) for age in range(15)]
     assert [(record["level"], record["generation"]) for record in records] == expected
 
@@ -197,10 +211,10 @@ def test_the_champion_is_the_best_host_of_the_top_level(levels, n_shortlists):
         choices = Evaluator(X, "cpu").choices(h.programs, h.teams, h.actions, roots=h.roots)
         return np.mean([(choices[:, c == LABELS] == c).mean(axis=1) for c in range(3)], axis=0)
 
-    champion = choose_champion(task, level, None)
+    champion = run.champion()
     assert champion.n_levels == levels
-    assert bool(level.shortlists) == bool(n_shortlists)
-    best = max(mean_recalls(h).max() for h in [level.freeze(), *level.shortlists])
+    assert bool(run.shortlists) == bool(n_shortlists)
+    best = max(mean_recalls(h).max() for h in [run.population(), *run.shortlists])
     assert mean_recalls(champion) == pytest.approx([best])
 
 
@@ -211,15 +225,17 @@ def test_the_champion_is_the_best_host_of_the_top_level(levels, n_shortlists):
         {"n_teams": 3, "n_points": 2, "levels": 2},
         {"n_registers": 1, "max_program_length": 1, "n_profile_points": 1},
         {"p_delete": 0, "p_insert": 0, "p_mutate": 0, "p_swap": 0},
+        {"n_teams": 3, "levels": "auto", "diversity": ["novelty", "lexicase", "none"]},
+        {"operators": "add", "point_selection": "dst", "prune": True, "levels": 3},
+        {"variation": "edits", "max_program_length": 1, "point_selection": "sss"},
     ],
     ids=str,
 )
 @pytest.mark.parametrize("column", [[0, 1], [0] * 10], ids=["two rows", "constant"])
 def test_the_loop_ends_on_degenerate_data_and_settings(column, parameters):
     task = make_task(np.float32(column)[:, None], np.arange(len(column)) % 2)
-    level = make_level(task, n_generations=10, **parameters)
-    champion = choose_champion(task, evolve(task, level, math.inf, lambda record: False), None)
-    assert task.score(champion)[0] in ((0.5, 1) if any(column) else (0.5,))
+    finish(run := make_run(task, n_generations=10, **parameters))
+    assert task.score(run.champion())[0] in ((0.5, 1) if any(column) else (0.5,))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

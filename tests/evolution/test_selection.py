@@ -11,9 +11,9 @@ from sbbgpu.evolution.settings import ThesisSettings
 
 
 @pytest.mark.parametrize("binary", [True, False])
-@pytest.mark.parametrize("exponent", [1, 2, 3])
+@pytest.mark.parametrize("exponent", [0.3, 1.0, 1.5, 2.0, 3.0])
 def test_fitness_equations(binary, exponent):
-    rng = np.random.default_rng(exponent)
+    rng = np.random.default_rng(int(exponent))
     G = rng.random((17, 40)) < rng.random(40) if binary else rng.random((17, 40))
     G = G.astype(np.float32)
     G[:, 0], G[:, 1], G[:, 2] = 0, 1, np.arange(17) == 4
@@ -24,11 +24,11 @@ def test_fitness_equations(binary, exponent):
     c = G.sum(axis=0) if binary else (G.mean(axis=0) <= G).sum(axis=0) * solved  # 3.2 and 3.4
     np.testing.assert_allclose(points, np.where(c > 0, 1 + (1 - c) / 17, 0))  # 3.3
     shares = G[:, solved] / G[:, solved].sum(axis=0)
-    np.testing.assert_allclose(hosts, (shares**exponent).sum(axis=1))  # 3.7
+    np.testing.assert_allclose(hosts, (shares**exponent).sum(axis=1), 1e-4)  # 3.7
 
 
 def test_exponent_0_turns_sharing_off():
-    assert fitness(np.float32([[1, 1, 0], [1, 0, 0]]), 0)[0].tolist() == [2, 1]
+    assert fitness(np.float32([[1, 1, 0], [1, 0, 0]]), 0.0)[0].tolist() == [2, 1]
 
 
 def prune(wins, from_size, removed=(), seed=0):

@@ -1,0 +1,232 @@
+"""One level's three populations, and a generation of algorithm 3.1."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sbbgpu.evolution.arena import Task
+from sbbgpu.evolution.breeding import breed
+from sbbgpu.evolution.diversity import lexicase, with_novelty
+from sbbgpu.evolution.edits import make_palette
+from sbbgpu.evolution.points import choose_parents, point_fitness
+from sbbgpu.evolution.population import Hosts, Symbionts
+from sbbgpu.evolution.profiles import Profiles
+from sbbgpu.evolution.random import uniforms
+from sbbgpu.evolution.seeding import plant
+from sbbgpu.evolution.selection import fitness, rank, remove_and_prune, to_unit_interval
+from sbbgpu.evolution.settings import UNLIMITED, ThesisSettings
+from sbbgpu.evolution.variation import Variation
+from sbbgpu.programs.hierarchy import Hierarchy
+from sbbgpu.programs.programs import Programs
+from sbbgpu.programs.teams import Teams
+
+_SHAPING = ("n_teams", "team_gap", "max_team_size", "max_program_length", "n_registers")
+
+
+class Level:
+    """Between generations, the hosts `parents` live and the slots `children` are empty."""
+
+    def __init__(
+        self, task: Task, settings: ThesisSettings, rng: np.ndarray, below: Hierarchy | None = None
+    ) -> None:
+        self.settings, self.rng, self.below, self.generation = settings, rng, below, 0
+        self.n_actions = len(below.roots) if below else task.n_actions
+        self.symbionts, self.hosts = Symbionts.empty(settings), Hosts.empty(settings)
+        self.inputs = task.sample_inputs(rng, settings.n_profile_points)
+        self.profiles = Profiles.on(self.inputs, len(self.symbionts.code))
+        self.parents, self.children = np.split(np.arange(settings.n_teams), [-settings.team_gap])
+        self.breeders = self.parents  # from which each child's parent is drawn
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "arena"}
+
+    def retune(self, settings: ThesisSettings) -> None:
+        """Carry on under new settings, which must keep the populations' shapes."""
+        for name in _SHAPING:
+            if getattr(settings, name) != getattr(self.settings, name):
+                raise ValueError(f"warm_start cannot change {name}")
+        self.settings = settings
+
+    def start(self, task: Task, max_size: int, points: np.ndarray | None = None) -> None:
+        """Begin in a new arena. The hosts and symbionts carry on."""
+        settings = self.settings
+        self.arena, self.max_size = task.arena(settings.n_points, self.below, points), max_size
+        self.variation = Variation.of(settings)
+        self.palette = None
+        if settings.variation == "edits":
+            anchors = np.array(self.inputs.T, np.float32, order="C")
+            self.palette = make_palette(anchors, settings.operators, settings.n_registers)
+        self.vacant_points = self.points = np.arange(len(self.arena.points))
+        self.point_fitness = np.zeros(len(self.points))  # 0 for the vacant
+        # A task with fewer points than asked for keeps the same share of turnover.
+        self.point_gap = max(1, settings.point_gap * len(self.points) // settings.n_points)
+        if settings.point_selection == "sss":
+            self.point_gap = 0
+
+    def step(self, seeds: Hierarchy | None = None) -> np.ndarray:
+        """Run one generation, and return its outcomes."""
+        fresh = self.breed(seeds)
+        outcomes = self.arena.play(self.hosts, self.symbionts, fresh, self.children)
+        self.select(outcomes)
+        return outcomes
+
+    def breed(self, seeds: Hierarchy | None = None) -> np.ndarray:
+        """Fill the vacant points and hosts, and return the new symbionts.
+
+        In the first generation the parents are made too, and `seeds` are among them.
+        """
+        rng, arena, vacant = self.rng, self.arena, self.vacant_points
+        arena.renew(
+            rng, vacant, choose_parents(rng, arena, self.point_fitness, len(vacant), self.settings)
+        )
+        if not self.generation:
+            self._fill(self.children[:0])
+            if seeds:
+                plant(seeds, self.hosts, self.symbionts, self.profiles)
+        return self._fill(self.children)
+
+    def _fill(self, children: np.ndarray) -> np.ndarray:
+        references = self.symbionts.references
+        living, free = references.nonzero()[0], (references == 0).nonzero()[0]
+        n_new = breed(
+            self.rng, self.hosts, self.symbionts, self.profiles, self.variation, self.palette,
+            self.n_actions, self.breeders, children, living, free,
+        )  # fmt: skip
+        return free[:n_new]
+
+    def select(self, outcomes: np.ndarray) -> None:
+        """Remove the least fit. Of equally fit points the newer goes, and of hosts the older."""
+        settings, rng = self.settings, self.rng
+        self.outcomes, self.merits = outcomes, self.arena.merits(outcomes)
+        outcomes = to_unit_interval(outcomes)
+        shared, raw = fitness(outcomes, settings.sharing_exponent)
+
+        self.point_fitness = point_fitness(rng, self.arena, outcomes, raw, settings)
+        self.points = rank(self.points, self.point_fitness)
+        self.vacant_points = self.points[: self.point_gap]
+        self.point_fitness[self.vacant_points] = 0
+
+        measures = settings.diversity
+        measure = measures[int(uniforms(rng, 1)[0] * len(measures)) if len(measures) > 1 else 0]
+        by_age = np.concatenate([self.parents, self.children])
+        scores = shared if measure == "sharing" else self._scores(measure, outcomes)
+        if settings.max_instructions < UNLIMITED:
+            excess = self._host_sizes() - self.max_size
+            scores = np.where(excess > 0, -excess, scores)
+        if settings.n_elites:
+            leaders = rank(by_age, self.merits)
+            scores[leaders[scores[leaders] >= 0][-settings.n_elites :]] = np.inf
+        ranked = rank(by_age, scores)
+        self.children, self.parents = ranked[: settings.team_gap], ranked[settings.team_gap :]
+        self.breeders = self.parents
+        if measure == "lexicase":
+            chosen = lexicase(rng, outcomes[self.parents], 2 * settings.team_gap, replace=True)
+            self.breeders = self.parents[chosen]
+        remove_and_prune(rng, self.hosts, self.symbionts, self.children, settings.max_team_size)
+        self.generation += 1
+
+    def _scores(self, measure: str, outcomes: np.ndarray) -> np.ndarray:
+        """Each host's claim to survive, which is never negative."""
+        settings, merits = self.settings, self.merits.astype(np.float64)
+        if measure == "novelty":
+            n_symbionts = len(self.symbionts.code)
+            return with_novelty(merits, self.hosts, n_symbionts, settings.novelty_weight)
+        if measure == "lexicase":
+            scores, count = np.zeros(len(merits)), len(self.parents)
+            scores[lexicase(self.rng, outcomes, count, replace=False)] = np.arange(count, 0, -1)
+            return scores
+        return merits - merits.min()
+
+    def leaders(self, count: int) -> Hierarchy:
+        """The survivors of most merit in the last generation."""
+        return self.freeze(rank(self.parents, self.merits)[-count:])
+
+    def freeze(self, chosen: np.ndarray | None = None) -> Hierarchy:
+        """The surviving or `chosen` hosts, pruned, on top of the levels below. Nothing changes.
+
+        The roots are in the order of the hosts' slots.
+        """
+        hosts = copy.deepcopy(self.hosts)
+        symbionts = self.symbionts._replace(references=self.symbionts.references.copy())
+        dropped = (
+            self.children if chosen is None else np.delete(np.arange(len(hosts.sizes)), chosen)
+        )
+        remove_and_prune(self.rng.copy(), hosts, symbionts, dropped, 0)
+        return self.as_hierarchy(hosts)
+
+    def as_hierarchy(self, hosts: Hosts) -> Hierarchy:
+        """A root for each of `hosts` that is not empty, on top of the levels below."""
+        living, members = np.unique(hosts.members[hosts.seated], return_inverse=True)
+        teams = Teams(members, hosts.sizes[hosts.sizes > 0])
+        programs = Programs(self.symbionts.effective[living]).without_introns()
+        top = Hierarchy(programs, teams, self.symbionts.actions[living], np.arange(len(teams)))
+        return self.below.with_level(top) if self.below else top
+
+    def state(self) -> dict[str, np.ndarray]:
+        """All that the coming generations depend on, apart from the levels below."""
+        names = "inputs parents children breeders points vacant_points point_fitness outcomes"
+        return {
+            **{name: getattr(self, name) for name in names.split()},
+            **self._slots(),
+            "generation": np.array([self.generation]),
+            "arena": self.arena.points,
+        }
+
+    def restore(self, task: Task, max_size: int, state: Mapping[str, np.ndarray]) -> None:
+        """Become the level whose `state` this is. It must have had the same settings."""
+        if state["inputs"].shape[1:] != self.inputs.shape[1:]:
+            raise ValueError("its inputs have another shape")
+        self.inputs, self.generation = state["inputs"], int(state["generation"][0])
+        self.profiles = Profiles.on(self.inputs, len(self.symbionts.code))
+        self.start(task, max_size, state["arena"])
+        for name, array in self._slots().items():
+            np.copyto(array, state[name], "no")
+        for name in ("parents", "children", "breeders", "points", "vacant_points"):
+            setattr(self, name, state[name])
+        self.point_fitness, self.outcomes = state["point_fitness"], state["outcomes"]
+        if not self._is_sound():
+            raise ValueError("its populations are inconsistent")
+
+    def _is_sound(self) -> bool:
+        """Whether compiled code, which checks no index, can rely on the populations."""
+        hosts, symbionts, n_points = self.hosts, self.symbionts, len(self.arena.points)
+        n_slots, width = symbionts.code.shape
+        ranges = [
+            (hosts.sizes[self.parents], 1, hosts.members.shape[1]),
+            (hosts.sizes[self.children], 0, 0),
+            (hosts.sizes[self.breeders], 1, hosts.members.shape[1]),
+            (hosts.members, 0, n_slots - 1),
+            (symbionts.lengths, 0, width),
+            (symbionts.effective_lengths, 0, width),
+            (symbionts.actions, 0, self.n_actions - 1),
+            (self.profiles.buckets[symbionts.references > 0], 1, len(self.profiles.heads) - 2),
+        ]
+        counts = np.bincount(hosts.members[hosts.seated], minlength=n_slots)
+        programs = Programs(np.concatenate([symbionts.code, symbionts.effective]))
+        return (
+            all(low <= values.min() and values.max() <= high for values, low, high in ranges)
+            and np.array_equal(counts, symbionts.references)
+            and programs.n_features <= self.inputs.shape[1]
+            and sorted([*self.parents, *self.children]) == list(range(len(hosts.sizes)))
+            and sorted(self.points) == list(range(n_points))
+            and np.array_equal(self.vacant_points, self.points[: self.point_gap])
+            and self.point_fitness.shape == (n_points,)
+        )
+
+    def _slots(self) -> dict[str, np.ndarray]:
+        profiles = {"bids": self.profiles.bids, "buckets": self.profiles.buckets}
+        return self.hosts._asdict() | self.symbionts._asdict() | profiles
+
+    @cached_property
+    def _action_sizes(self) -> np.ndarray:
+        return self.below.sizes() if self.below else np.zeros(self.n_actions, np.int64)
+
+    def _host_sizes(self) -> np.ndarray:
+        symbionts = self.symbionts
+        sizes = symbionts.effective_lengths + 1 + self._action_sizes[symbionts.actions]
+        return (sizes[self.hosts.members] * self.hosts.seated).sum(axis=1)
