@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -24,12 +25,14 @@ from sbbgpu.evolution.loop import Observer
 from sbbgpu.evolution.random import generator
 from sbbgpu.evolution.settings import AutoSettings, make_settings
 from sbbgpu.interrupts import catching_interrupt
+from sbbgpu.models.census import take_census
 from sbbgpu.models.checkpoint import Checkpoint
 from sbbgpu.models.container import write_container
-from sbbgpu.models.explain import explain
 from sbbgpu.models.model import Model
 from sbbgpu.models.storage import Form, to_arrays
 from sbbgpu.programs.stack import Stack
+from sbbgpu.reports.readable import Readable
+from sbbgpu.reports.subject import Outputs, Subject
 from sbbgpu.tables.columns import Columns, as_frame
 from sbbgpu.tables.scaling import scaled_features
 from sbbgpu.tables.store import Store
@@ -55,7 +58,7 @@ class Training(NamedTuple):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class BaseSBB(BaseEstimator):
+class BaseSBB(Readable, BaseEstimator):
     preset: str = "auto"
     max_instructions: int | None = None
     time_limit: float | None = None
@@ -96,11 +99,6 @@ class BaseSBB(BaseEstimator):
             raise
         return self
 
-    def explain(self) -> str:
-        """The model as text: its teams, their programs, and the features that they read."""
-        check_is_fitted(self)
-        return explain(self.model_, self.columns_, *self._name_outputs())
-
     def select(self, max_instructions: int | None = None, *, levels: int | None = None) -> Self:
         """A copy that predicts with the best model on `front_` within the given limits.
 
@@ -127,15 +125,15 @@ class BaseSBB(BaseEstimator):
         document = {
             "estimator": type(self).__name__,
             "parameters": self._saved_parameters(),
-            "columns": self.columns_.names,
+            **self.columns_.describe(),
             "has_names": hasattr(self, "feature_names_in_"),
-            "categories": list(self.columns_.categories.items()),
             "target": self._describe_target() | {"name": self.target_name_},
             "front": [point[1:] for point in self._front],
             "chosen": forms.index(self.model_.form),
             "seed": self._seed,
             "device": self.device_,
             "history": self.history_,
+            "census": self._census.to_json(),
         }
         write_container(Path(path), document, to_arrays(self.model_.features, forms))
 
@@ -179,9 +177,14 @@ class BaseSBB(BaseEstimator):
     def _train(self, training: Training) -> None:
         raise NotImplementedError
 
-    def _name_outputs(self) -> tuple[Sequence[str], str]:
-        """The names of the scores, and a sentence on how they become a prediction."""
+    def _name_outputs(self) -> Outputs:
         raise NotImplementedError
+
+    def _subject(self) -> Subject:
+        check_is_fitted(self)
+        outputs, to_numbers = self._name_outputs(), partial(self._to_numbers, reset=False)
+        results = (self._census, self.history_, self._front)
+        return Subject(self.model_, self.columns_, outputs, to_numbers, *results)
 
     def _describe_target(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -282,6 +285,8 @@ class BaseSBB(BaseEstimator):
         self._front: list[FrontPoint] = front
         self.model_: Model = Model(features, front[chosen].stack)
         self.device_ = learner.device
+        labels = training.targets if loss.n_outputs > 1 else None
+        self._census = take_census(features, [point.stack for point in front], training.X, labels)
 
 
 def _check_weights(weights: Any, n_rows: int) -> np.ndarray:

@@ -1,6 +1,5 @@
 """`SBBClassifier`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +11,7 @@ from sklearn.base import ClassifierMixin
 from sbbgpu.estimators.base import Training
 from sbbgpu.estimators.thesis import ThesisSBB
 from sbbgpu.programs.hierarchy import Hierarchy
+from sbbgpu.reports.subject import Outputs
 from sbbgpu.tasks.losses import LogLoss
 
 MAX_CLASSES = 1000
@@ -100,9 +100,8 @@ class SBBClassifier(ClassifierMixin, ThesisSBB):
         else:
             raise ValueError(f"preset must be 'auto' or 'thesis', not {self.preset!r}")
 
-    def _name_outputs(self) -> tuple[Sequence[str], str]:
-        names = [f"class {label!r}" for label in self.classes_.tolist()]
-        return names, "The class with the highest score is predicted."
+    def _name_outputs(self) -> Outputs:
+        return Outputs("classifier", self.classes_.tolist())
 
     def _saved_parameters(self) -> dict[str, Any]:
         parameters = super()._saved_parameters()

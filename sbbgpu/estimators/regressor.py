@@ -1,6 +1,5 @@
 """`SBBRegressor`."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 
 from sbbgpu.estimators.base import BaseSBB, Training
+from sbbgpu.reports.subject import Outputs
 from sbbgpu.tasks.losses import SquaredLoss
 
 
@@ -38,8 +38,8 @@ class SBBRegressor(RegressorMixin, BaseSBB):
             raise ValueError(f"regression has only preset='auto', not {self.preset!r}")
         self._train_stacks(training, SquaredLoss())
 
-    def _name_outputs(self) -> tuple[Sequence[str], str]:
-        return ["score"], f"The prediction is {self._center:.9g} + {self._spread:.9g} * score."
+    def _name_outputs(self) -> Outputs:
+        return Outputs("regressor", [self.target_name_ or "y"], self._center, self._spread)
 
     def _describe_target(self) -> dict[str, Any]:
         return {"center": self._center, "spread": self._spread}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,12 @@ def as_frame(X: Any) -> pd.DataFrame | None:
         return None
     names = getattr(X, "column_names", X.columns)
     return pd.DataFrame({name: np.asarray(X[name]) for name in names})
+
+
+def float_type(dtypes: Iterable[Any]) -> type:
+    """float32 if it holds every value of these types, and otherwise float64."""
+    is_narrow = all(isinstance(t, np.dtype) and np.can_cast(t, np.float32) for t in set(dtypes))
+    return np.float32 if is_narrow else np.float64
 
 
 def _factorize(column: pd.Series) -> tuple[np.ndarray, list[str]]:
@@ -101,7 +108,7 @@ class Columns:
         if any(dtype.kind == "c" for dtype in frame.dtypes):
             raise ValueError("Complex data not supported")
         if not self.categories and all(dtype.kind in "biuf" for dtype in frame.dtypes):
-            return frame.to_numpy(np.float64, na_value=np.nan)
+            return frame.to_numpy(float_type(frame.dtypes), na_value=np.nan)
         numbers = np.empty(frame.shape, order="F")
         for i, (_, column) in enumerate(frame.items()):
             if i in self.categories:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numba.extending import intrinsic
 
 from sbbgpu.jit import jit
-from sbbgpu.programs.llvm import apply_operator
+from sbbgpu.programs.llvm import apply_operator, clean_scalar
 from sbbgpu.programs.operators import OPCODES
 
 # With z = (value - center) / spread, where a missing value is `fill`:
@@ -23,34 +25,57 @@ FEATURE = np.dtype(
 )
 BLOCK_VALUES = 1 << 20
 _LARGEST = float(np.finfo(np.float32).max)
+_TILE = 256  # rows, which stay in the cache while their columns are read
 _LOG = OPCODES["log"]
+
+
+@intrinsic
+def _load(typing_context: Any, address: Any, kind: Any) -> Any:
+    """The number at an address. One compiled function can then read arrays of any layout."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = context.get_value_type(signature.return_type).as_pointer()
+        return builder.load(builder.inttoptr(arguments[0], pointer), align=1)
+
+    return kind.instance_type(address, kind), generate
 
 
 @jit
 def _compute(
-    values: np.ndarray, places: np.ndarray, specs: np.ndarray, rates: np.ndarray, out: np.ndarray
+    layout: tuple[int, int, int, int, int], plan: np.ndarray, rates: np.ndarray, out: np.ndarray
 ) -> None:
-    """Feature `j` of each point, from row `places[j]` of the (columns, points) `values`."""
-    zero = np.float32(0)
-    for j in range(len(specs)):
-        column, result = values[places[j]], out[j]
-        kind, center, spread = specs[j]["kind"], specs[j]["center"], specs[j]["spread"]
-        fill = specs[j]["fill"]
-        for i in range(len(column)):
-            value = column[i]
-            if kind == IS_MISSING:
-                result[i] = value != value
-            elif kind == IS_CATEGORY:
-                result[i] = value == center
-            elif kind == RATED:
-                result[i] = rates[int(center + value)] if 0 <= value < spread else zero
+    """Fill a row of `out` per row of `plan`. `layout` describes a (points, columns) float array."""
+    address, n_points, row_pitch, column_pitch, item_size = layout
+    zero, values = np.float32(0), np.empty(_TILE)
+    for start in range(0, n_points, _TILE):
+        count = min(_TILE, n_points - start)
+        for j in range(len(plan)):
+            kind, center, spread, fill = plan[j, 1], plan[j, 2], plan[j, 3], plan[j, 4]
+            first = address + start * row_pitch + np.int64(plan[j, 0]) * column_pitch
+            result = out[j, start : start + count]
+            if item_size == 4:
+                for i in range(count):
+                    values[i] = _load(first + i * row_pitch, np.float32)
             else:
-                z = ((value if value == value else fill) - center) / spread
-                result[i] = max(-_LARGEST, min(z, _LARGEST))
-        if kind == SQUASHED:
-            for i in range(len(result)):
-                size = apply_operator(_LOG, zero, abs(result[i]) + np.float32(1), zero)
-                result[i] = size if result[i] > 0 else -size
+                for i in range(count):
+                    value = _load(first + i * row_pitch, np.float64)
+                    values[i] = np.float32(value) if plan[j, 5] else value
+            if kind <= SQUASHED:
+                for i in range(count):
+                    z = ((values[i] if values[i] == values[i] else fill) - center) / spread
+                    result[i] = clean_scalar(np.float32(max(-_LARGEST, min(z, _LARGEST))))
+            elif kind == RATED:
+                for i in range(count):
+                    is_known = 0 <= values[i] < spread
+                    result[i] = clean_scalar(rates[int(center + values[i])]) if is_known else zero
+            else:
+                for i in range(count):
+                    value = values[i]
+                    result[i] = value != value if kind == IS_MISSING else value == center
+            if kind == SQUASHED:
+                for i in range(count):
+                    size = apply_operator(_LOG, zero, abs(result[i]) + np.float32(1), zero)
+                    result[i] = size if result[i] > 0 else zero - size
 
 
 def dense_columns(X: Any, columns: np.ndarray) -> np.ndarray:
@@ -63,21 +88,49 @@ def dense_columns(X: Any, columns: np.ndarray) -> np.ndarray:
 class Features:
     specs: np.ndarray  # of dtype FEATURE
     rates: np.ndarray  # float32
+    # The columns that are read as float32, so that either precision gives one answer.
+    rounded: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
 
     def __len__(self) -> int:
         return len(self.specs)
 
     def __getitem__(self, index: np.ndarray) -> Features:
-        return Features(self.specs[index], self.rates)
+        return Features(self.specs[index], self.rates, self.rounded)
 
     def compute(self, X: Any) -> np.ndarray:
         """Float32 (points, features), from the result of `Columns.to_numbers`."""
-        columns, places = np.unique(self.specs["column"], return_inverse=True)
-        result = np.empty((len(self), X.shape[0]), np.float32)
-        step = max(1, BLOCK_VALUES // len(self))
+        table = np.empty((len(self), X.shape[0]), np.float32)
+        self.fill(X, table)
+        return table.T
+
+    def fill(self, X: Any, table: np.ndarray) -> None:
+        """Write clean values to the start of each row of a C-ordered float32 `table`."""
+        if isinstance(X, np.ndarray):
+            if X.dtype != np.float32 and X.dtype != np.float64:
+                X = X.astype(np.float64)
+            if X.shape[1] < self._n_columns:
+                raise ValueError(f"X has {X.shape[1]} columns, but needs {self._n_columns}")
+            _compute((X.ctypes.data, len(X), *X.strides, X.itemsize), self._plan, self.rates, table)
+            return
+        columns, narrow = self._narrowed
+        X, step = X[:, columns], max(1, BLOCK_VALUES // len(self))
         for start in range(0, X.shape[0], step):
-            values = dense_columns(X[start : start + step], columns)
-            block = np.empty((len(self), values.shape[1]), np.float32)
-            _compute(values, places, self.specs, self.rates, block)
-            result[:, start : start + step] = block
-        return result.T
+            block = narrow.compute(X[start : start + step].toarray())
+            table[:, start : start + len(block)] = block.T
+
+    @cached_property
+    def _plan(self) -> np.ndarray:
+        """Per feature: the fields of its spec, and whether its column is rounded."""
+        fields = [self.specs[name] for name in ("column", "kind", "center", "spread", "fill")]
+        return np.stack([*fields, np.isin(fields[0], self.rounded)], axis=1, dtype=np.float64)
+
+    @cached_property
+    def _n_columns(self) -> int:
+        return int(self.specs["column"].max(initial=-1)) + 1
+
+    @cached_property
+    def _narrowed(self) -> tuple[np.ndarray, Features]:
+        """The columns in use, and the same features for a table of only those."""
+        specs = self.specs.copy()
+        columns, specs["column"] = np.unique(specs["column"], return_inverse=True)
+        return columns, Features(specs, self.rates, np.flatnonzero(np.isin(columns, self.rounded)))

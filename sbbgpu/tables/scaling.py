@@ -40,6 +40,10 @@ def scaled_features(
     """Features of about unit size, and their training values. `n_classes` is 0 for regression."""
     specs, varies, has_gaps = _measure(X, _usable(X, targets, n_classes))
     numeric = specs[varies & ~np.isin(specs["column"], list(columns.categories))]
+    # Float32 is fine enough for all but the likes of time stamps.
+    is_rounded = (abs(numeric["center"]) < 4096 * numeric["spread"]) & (numeric["spread"] > 1e-30)
+    for name in ("center", "fill"):
+        numeric[name][is_rounded] = numeric[name][is_rounded].astype(np.float32)
     gaps = specs[has_gaps]
     gaps["kind"] = IS_MISSING
 
@@ -72,9 +76,8 @@ def scaled_features(
     chosen = np.concatenate(
         [np.array(rated, FEATURE), numeric, gaps, np.array(indicators, FEATURE)]
     )
-    features = Features(
-        chosen if len(chosen) else specs[:1], np.concatenate(tables, dtype=np.float32)
-    )
+    rates = np.concatenate(tables, dtype=np.float32)
+    features = Features(chosen if len(chosen) else specs[:1], rates, numeric["column"][is_rounded])
     matrix = features.compute(X)
     for index, (present, values) in enumerate(unleaked):
         matrix[present, index] = values

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sbbgpu.tables.columns import Columns
+from sbbgpu.tables.columns import Columns, float_type
 from sbbgpu.tables.hdf5 import own_dataset
 from sbbgpu.tables.rows import Rows, gather
 from sbbgpu.writing import AnyPath, replacing
@@ -48,7 +48,7 @@ class Store(Rows):
             document = json.loads(text[()].tobytes())
             self._spellings = {int(i): pd.Index(list(map(str, s))) for i, s in document["texts"]}
             categories = {i: sorted(spellings) for i, spellings in self._spellings.items()}
-            self.columns = Columns(list(map(str, document["columns"])), categories)
+            self.columns = Columns.restore(document | {"categories": categories})
             self.has_names, self.digest = bool(document["has_names"]), str(document["sha256"])
             self.is_sparse = "indptr" in file
             values = own_dataset(file, "X")
@@ -121,12 +121,15 @@ class StoredTarget(Rows):
 
 
 def write_store(
-    path: AnyPath, batches: Iterable[tuple[Any, Any]], names: Sequence[str] | None = None
+    path: AnyPath,
+    batches: Iterable[tuple[Any, Any]],
+    names: Sequence[str] | None = None,
+    in_file: Sequence[str] = (),
 ) -> Store:
     """Write batches of `(X, y)`, atomically. The first batch sets the columns and their kinds.
 
     `X` is a frame, an array or a sparse matrix, and `y` may be None throughout. `names` names the
-    columns of an array or matrix.
+    columns of an array or matrix, and `in_file` becomes `Columns.in_file`.
     """
     with replacing(path) as temporary, h5py.File(temporary, "w", libver=("v110", "v110")) as file:
         writer = None
@@ -136,7 +139,7 @@ def write_store(
                 writer.add(X, y)
         if writer is None:
             raise ValueError("there are no rows to store")
-        writer.finish()
+        writer.finish(in_file)
     return Store(path)
 
 
@@ -154,8 +157,7 @@ class _Writer:
         types = (
             [t for i, t in enumerate(X.dtypes) if i not in self.texts] if is_frame else [X.dtype]
         )
-        is_narrow = all(isinstance(t, np.dtype) and np.can_cast(t, np.float32) for t in types)
-        self.dtype = np.float32 if is_narrow else np.float64
+        self.dtype = float_type(types)
         if sparse.issparse(X):
             self._append("indptr", np.zeros(1, np.int64))
 
@@ -170,10 +172,11 @@ class _Writer:
             raise ValueError(f"in the batch that starts at row {self.n_rows:,}: {error}") from None
         self.n_rows += X.shape[0]
 
-    def finish(self) -> None:
+    def finish(self, in_file: Sequence[str]) -> None:
         name = None if self.target_name is None else str(self.target_name)
         document = {
             "columns": self.names,
+            "file_columns": list(in_file),
             "has_names": self.has_names,
             "texts": [(i, list(codes)) for i, codes in self.texts.items()],
             "target": {"name": name, "labels": list(self.labels)} if "y" in self.file else None,
