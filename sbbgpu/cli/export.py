@@ -1,1 +1,35 @@
 """The `export` command."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import sbbgpu
+from sbbgpu.cli.group import INPUT, main
+
+
+@main.command()
+@click.argument("model", type=INPUT)
+@click.option(
+    "--format",
+    type=click.Choice(["c", "python", "onnx"], case_sensitive=False),
+    help="[default: by the output's suffix]",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    required=True,
+    help="Save here.",
+)
+@click.option("--prefix", default="sbb", show_default=True, help="C: what all names start with.")
+@click.option("--float64", is_flag=True, help="ONNX: take float64 numbers, not float32.")
+def export(model: Path, output: Path, **options: Any) -> None:
+    """Write a model as C99, as a NumPy-only Python module, or as ONNX."""
+    from sbbgpu.exports.files import export
+
+    try:
+        export(sbbgpu.load(model), output, **options)
+    except ImportError as error:
+        raise click.ClickException(str(error)) from None

@@ -1,0 +1,161 @@
+"""`Plan`: a model's float32 work, as waves that each apply one traced function many times.
+
+Waves let NumPy and ONNX work on whole blocks, and make the branches of the C loop predictable.
+"""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from sbbgpu.backends.measures import OFFER_GRAPH
+from sbbgpu.models.model import Model
+from sbbgpu.programs import tape
+from sbbgpu.programs.arithmetic import clean, log
+from sbbgpu.programs.lowering import Jobs, lower
+from sbbgpu.programs.operators import OPERATORS
+from sbbgpu.programs.stack import Stack
+from sbbgpu.programs.tracing import Value, input_names, select, variable
+from sbbgpu.tables.features import SQUASHED, Features
+
+_Operand = int | np.float32  # a value's number, or a constant
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    graph: Value
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        return sorted(input_names(self.graph))
+
+
+# Lowering replaces users' own operators by these.
+_OPERATORS = {op: Function(f"op_{each.name}", each.graph) for op, each in OPERATORS.items()}
+_y = variable("y")
+_size = log(abs(_y) + 1.0)
+_LOAD = Function("load", clean(_y))
+_SQUASH = Function("squash", clean(select(_y > 0.0, _size, 0.0 - _size)))
+_REPEAT = Function("repeat", select(_y < _y, _y, variable("k")))  # `k` in the shape of `y`
+_BEST, _CHOICE = Function("best_bid", OFFER_GRAPH[0]), Function("best_action", OFFER_GRAPH[1])
+
+
+class Wave(NamedTuple):
+    """`function` on many sets of operands. It reads only values of lower levels."""
+
+    level: int
+    function: Function
+    results: np.ndarray  # the numbers of the values that it defines
+    operands: list[np.ndarray]  # per parameter: values' numbers, or else float32 constants
+
+
+class Plan(NamedTuple):
+    """The first values are the `features`, on level 0, not yet squashed or cleaned."""
+
+    features: Features
+    waves: list[Wave]
+    outputs: np.ndarray  # the values that are a stack's scores, or a hierarchy's choice
+
+    def in_slots(self) -> tuple["Plan", int]:
+        """The plan with reusable slots in place of values, and how many slots it needs."""
+        steps = [
+            (result, reads)
+            for wave in self.waves
+            for result, *reads in zip(
+                wave.results, *itertools.filterfalse(is_constant, wave.operands), strict=True
+            )
+        ]
+        last_reader = {value: result for result, reads in steps for value in reads}
+        last_reader |= dict.fromkeys(self.outputs)
+        slots, n_slots = np.arange(self.outputs.max() + 1), len(self.features)
+        free: list[int] = []
+        for result, reads in steps:
+            free += {slots[value] for value in reads if last_reader[value] == result}
+            slots[result], n_slots = (free.pop(), n_slots) if free else (n_slots, n_slots + 1)
+        waves = [
+            wave._replace(
+                results=slots[wave.results],
+                operands=[x if is_constant(x) else slots[x] for x in wave.operands],
+            )
+            for wave in self.waves
+        ]
+        return Plan(self.features, waves, slots[self.outputs]), n_slots
+
+
+def is_constant(operand: np.ndarray | _Operand) -> bool:
+    return np.asarray(operand).dtype == np.float32
+
+
+class _Steps:
+    """Calls of functions, each of which defines the next value."""
+
+    def __init__(self, n_features: int) -> None:
+        self.calls: dict[int, tuple[Function, list[_Operand]]] = {}
+        self.levels = [0] * n_features
+
+    def call(self, function: Function, **arguments: _Operand) -> int:
+        operands = [arguments[name] for name in function.parameters]
+        if all(map(is_constant, operands)):
+            operands[0] = self.as_value(operands[0])
+        self.calls[len(self.levels)] = function, operands
+        self.levels.append(1 + max(self.levels[x] for x in operands if isinstance(x, int)))
+        return len(self.levels) - 1
+
+    def as_value(self, operand: _Operand) -> int:
+        return operand if isinstance(operand, int) else self.call(_REPEAT, y=0, k=operand)
+
+    def waves(self, outputs: list[int]) -> list[Wave]:
+        """The calls that the outputs need, grouped."""
+        needed: set[_Operand] = set(outputs)
+        groups: dict[tuple, list[tuple]] = {}
+        for value, (function, operands) in reversed(self.calls.items()):
+            if value in needed:
+                needed.update(x for x in operands if isinstance(x, int))
+                key = (self.levels[value], function, *map(is_constant, operands))
+                groups.setdefault(key, []).append((value, *operands))
+        waves = []
+        for (level, function, *_), calls in groups.items():
+            results, *columns = map(np.array, zip(*reversed(calls), strict=True))
+            waves.append(Wave(level, function, results, columns))
+        return sorted(waves, key=lambda wave: wave.level)
+
+
+def make_plan(model: Model) -> Plan:
+    """Follow the tape that the back ends would run, so that its folding and sharing carry over."""
+    form, (features, programs) = model.form, model._compact
+    if isinstance(form, Stack):
+        jobs = Jobs.bids(programs.code)
+    else:
+        members, roots = form.teams.members.astype(np.int32), form.roots.astype(np.int32)
+        actions = form.actions[members].astype(np.int32)
+        jobs = Jobs(programs.code, ~roots, members, form.teams.starts, actions)
+    lowered = lower(jobs, tape.Target(segment_steps=2**30)).steps
+
+    steps = _Steps(len(features))
+    kinds = features.specs["kind"]
+    inputs = [steps.call(_SQUASH if k == SQUASHED else _LOAD, y=j) for j, k in enumerate(kinds)]
+    slots: dict[int, _Operand] = {}
+
+    def operand(kind: int, field: int) -> _Operand:
+        if kind == tape.CONSTANT:
+            return np.int32(field).view(np.float32)
+        return inputs[field] if kind == tape.FEATURE else slots[field]
+
+    outputs = []
+    for op, kind, dest, a, b, k in lowered.tolist():
+        a, b = operand(kind & 15, a), operand(kind >> 4, b)
+        if op == tape.OPEN:
+            best, choice = a, b
+        elif op == tape.OFFER:
+            offer = {"bid": a, "action": b, "best": best, "choice": choice}
+            best, choice = steps.call(_BEST, **offer), steps.call(_CHOICE, **offer)
+        elif op == tape.CLOSE:
+            slots[dest] = choice
+        elif op == tape.EMIT:
+            outputs.append(steps.as_value(a))
+        else:
+            slots[dest] = steps.call(_OPERATORS[op], r=a, y=b, k=np.float32(k))
+    return Plan(features, steps.waves(outputs), np.array(outputs))
