@@ -119,7 +119,7 @@ def _run(graph: Graph, model: Predictor, table: str, columns: list[int]) -> str:
             return graph.join(parts)
         return graph("Gather", graph.join(parts), sources.argsort(kind="stable").argsort())
 
-    specs, rates = model.rated_features
+    specs, rates = model.features
     place = {column: index for index, column in enumerate(columns)}
     features = []
     for kind in np.unique(specs["kind"]):
@@ -143,6 +143,7 @@ def _features(graph: Graph, kind: int, x: str, specs: np.ndarray, rates: np.ndar
         is_known = graph("And", graph("GreaterOrEqual", x, 0.0), graph("Less", x, spread))
         index = graph("Where", is_known, graph("Add", x, center), -1.0)
         return graph("Gather", rates, graph.cast(index, np.int64))
+    x = graph("Where", specs["rounded"], graph.cast(graph.cast(x, np.float32), np.float64), x)
     filled = graph("Where", graph("IsNaN", x), specs["fill"], x)
     return graph("Clip", graph("Div", graph("Sub", filled, center), spread), -_LARGEST, _LARGEST)
 

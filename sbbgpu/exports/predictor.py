@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.lib.recfunctions import append_fields
 from sklearn.utils.validation import check_is_fitted
 
 from sbbgpu.estimators.classifier import SBBClassifier
@@ -62,9 +63,11 @@ class Predictor:
         return {column: known[column] for column in self.used_columns if column in known}
 
     @cached_property
-    def rated_features(self) -> tuple[np.ndarray, np.ndarray]:
-        """The features' specifications, and the rates that they read, with a 0 at the end."""
-        specs, rates = self.plan.features.specs.copy(), self.plan.features.rates
+    def features(self) -> tuple[np.ndarray, np.ndarray]:
+        """The specifications, with a field `rounded`, and the rates that they read, then a 0."""
+        features, rates = self.plan.features, self.plan.features.rates
+        is_rounded = np.isin(features.specs["column"], features.rounded)
+        specs = append_fields(features.specs, "rounded", is_rounded, usemask=False)
         rated = specs["kind"] == RATED
         starts, sizes = specs["center"][rated].astype(int), specs["spread"][rated].astype(int)
         tables = [rates[start : start + size] for start, size in zip(starts, sizes, strict=True)]

@@ -66,7 +66,8 @@ def test_fma_rounds_once_without_the_instruction(compiler, tmp_path):
     assert_same_scores(Python(model, tmp_path), model, X)
 
 
-def test_every_kind_of_feature(exported):
+@pytest.mark.parametrize("rounded", [[], [0]])
+def test_every_kind_of_feature(exported, rounded):
     specs = [
         (0, features.SCALED, 1e9 + 0.1, 3e-3, 1e9),
         (0, features.SQUASHED, 0.3, 0.7, -2),
@@ -85,7 +86,9 @@ def test_every_kind_of_feature(exported):
     assert {kind for _, kind, *_ in specs} == kinds
     model = made_up.bidding(
         Programs.parse([f"r0 = x{j}" for j in range(len(specs))]),
-        features=features.Features(np.array(specs, features.FEATURE), np.float32(range(1, 8)) / 7),
+        features=features.Features(
+            np.array(specs, features.FEATURE), np.float32(range(1, 8)) / 7, np.int32(rounded)
+        ),
         columns=Columns(["number", "idle", "text"], {1: ["x"], 2: ["a", "b", "c"]}),
     )
     numbers = np.append(made_up.hard_points(100)[:, 0], 1e9 + np.arange(50) / 7)

@@ -120,6 +120,14 @@ def test_onnx_is_valid_and_takes_one_float32_matrix(plain, tmp_path):
     assert loaded.predict(np.zeros((0, 5))).shape == (0,)
 
 
+def test_float32_onnx_agrees_with_a_model_of_float64_decimals(tmp_path):
+    """Thresholds and medians land exactly on such values, none of which float32 can hold."""
+    rng = np.random.default_rng(0)
+    X = np.round(rng.standard_t(2, (2000, 3))) + 0.1
+    model = quick("regression", effort=0.3).fit(X, np.sin(5 * X).sum(axis=1))
+    assert_agrees(Onnx(model, tmp_path, float64=False), model, X)
+
+
 def test_python_takes_every_kind_of_table(plain, tmp_path):
     loaded, X = Python(plain, tmp_path), samples.points(50)
     for table in (X.tolist(), pd.DataFrame(X), sparse.csr_array(X), np.asfortranarray(X)):
