@@ -1,0 +1,1 @@
+"""Playing batches of episodes, on the CPU and on CUDA."""

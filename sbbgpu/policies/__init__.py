@@ -1,0 +1,1 @@
+"""Policy trees for control and games: training them, and acting with them."""

@@ -1,0 +1,72 @@
+"""`ControlTask`: a sequential task, stepped many episodes at a time."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sbbgpu.evolution.random import uniforms
+
+
+class ControlTask:
+    """Starts, states and observations are arrays with a row per episode.
+
+    A start holds all that is random in its episode, so playing it again gives the same result.
+    """
+
+    name: str
+    action_names: Sequence[str]
+    action_values: np.ndarray | None = None  # float32 (actions, dimensions), if they are real
+    input_names: Sequence[str]  # of an observation's columns
+    max_steps: int
+    target: float | None = None  # a mean reward at which there is no more to learn
+    solved_bonus = 0.0  # what solving adds to an episode's reward in the default preset's fitness
+    is_structured = False  # whether `vary` and `distances` work
+    batch_size = 1 << 16  # the most episodes between `reset` and their end
+
+    def parameters(self, preset: str) -> Mapping[str, Any]:
+        """Where this task departs from a preset's parameters."""
+        return {}
+
+    def scaling(self) -> tuple[Sequence[float], Sequence[float]] | None:
+        """The inputs' centres and spreads (powers of two), or None to have them measured."""
+        return None
+
+    def starts(self, rng: np.ndarray, count: int) -> np.ndarray:
+        raise NotImplementedError
+
+    def test_starts(self, rng: np.ndarray, count: int) -> np.ndarray:
+        """Starts for validating and testing."""
+        return self.starts(rng, count)
+
+    def vary(self, rng: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        """A start near each of `starts`."""
+        raise NotImplementedError
+
+    def distances(self, starts: np.ndarray) -> np.ndarray:
+        """How far each start is from each other."""
+        raise NotImplementedError
+
+    def reset(self, starts: np.ndarray) -> np.ndarray:
+        """The first states."""
+        return starts
+
+    def observe(self, states: np.ndarray) -> np.ndarray:
+        """What a policy sees."""
+        return states
+
+    def step(
+        self, states: np.ndarray, actions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The next states, the rewards, and which episodes have ended."""
+        raise NotImplementedError
+
+
+def integers(rng: np.ndarray, limit: int, count: int) -> np.ndarray:
+    """Numbers from 0 to `limit - 1`."""
+    return (uniforms(rng, count) * limit).astype(np.int64)
+
+
+def normals(rng: np.ndarray, count: int) -> np.ndarray:
+    """Close to standard normal, and free of any platform's logarithm."""
+    return integers(rng, 2**32, 12 * count).reshape(count, 12).sum(axis=1) / 2**32 - 6

@@ -1,0 +1,90 @@
+"""`TracedTask`: dynamics written once over traced values, and compiled for the CPU and CUDA."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from sbbgpu.episodes.native import Native
+from sbbgpu.episodes.rules import REWARD, Graph, Rules, inputs
+from sbbgpu.programs.arithmetic import ROUNDER, clean
+from sbbgpu.programs.tracing import Value, fma, select
+from sbbgpu.tasks.control import ControlTask
+
+State = Sequence[Value]
+
+
+class TracedTask(ControlTask):
+    """Subclasses are frozen dataclasses. An episode's whole reward comes at its end.
+
+    A state is a start, then `n_hidden` numbers that begin at 0, then the count of steps taken.
+    The traced methods get that count apart.
+    """
+
+    start_size: int
+    n_hidden = 0
+
+    def sense(self, state: State) -> State:
+        """The observation."""
+        return state[: len(self.input_names)]
+
+    def advance(self, state: State, action: Value, steps: Value) -> tuple[State, Value]:
+        """The next state, and a number that is above 0 if it is the last. `steps` counts it."""
+        raise NotImplementedError
+
+    def finish(self, state: State, steps: Value) -> tuple[Value, Value]:
+        """From an episode's last state: its reward in [0, 1], and 1 if it is solved or else 0."""
+        raise NotImplementedError
+
+    def rules(self, centers: Sequence[float], scales: Sequence[float]) -> Rules:
+        """The graphs, for programs that read `(observation - centers) * scales`."""
+        size = self.start_size + self.n_hidden + 1
+        *state, steps, action = inputs(size + 1)
+        seen = zip(self.sense(state), centers, scales, strict=True)
+        features = [clean((x - float(center)) * float(scale)) for x, center, scale in seen]
+        following, ends = self.advance(state, action, steps + 1.0)
+        ends = select(steps + 1.0 < float(self.max_steps), flag(ends > 0.0), 1.0)
+        return Rules(
+            Graph(size, features),
+            Graph(size + 1, [*following, steps + 1.0, ends]),
+            Graph(size, [*self.finish(state, steps), steps]),
+        )
+
+    def reset(self, starts: np.ndarray) -> np.ndarray:
+        states = np.zeros((len(starts), self.start_size + self.n_hidden + 1), np.float32)
+        states[:, : self.start_size] = starts
+        return states
+
+    def observe(self, states: np.ndarray) -> np.ndarray:
+        return _compiled(self)[0](states)
+
+    def step(
+        self, states: np.ndarray, actions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        _, advance, finish = _compiled(self)
+        stepped = advance(np.column_stack([states, actions]))
+        states, ended = stepped[:, :-1], stepped[:, -1] != 0
+        rewards = np.zeros(len(states), np.float32)
+        rewards[ended] = finish(states[ended])[:, REWARD]
+        return states, rewards, ended
+
+
+@functools.cache
+def _compiled(task: TracedTask) -> list[Native]:
+    n_inputs = len(task.input_names)
+    return [Native(graph) for graph in task.rules([0.0] * n_inputs, [1.0] * n_inputs)]
+
+
+def flag(condition: Value) -> Value:
+    return select(condition, 1.0, 0.0)
+
+
+def total(values: Sequence[Value]) -> Value:
+    return sum(values[1:], values[0])
+
+
+def wrap(angle: Value) -> Value:
+    """The same direction, between -pi and pi."""
+    turns = fma(angle, 1 / math.tau, ROUNDER) - ROUNDER
+    return clean(fma(turns, -math.tau, angle))
