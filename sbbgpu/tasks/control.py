@@ -23,6 +23,7 @@ class ControlTask:
     solved_bonus = 0.0  # what solving adds to an episode's reward in the default preset's fitness
     is_structured = False  # whether `vary` and `distances` work
     batch_size = 1 << 16  # the most episodes between `reset` and their end
+    n_validation = 1000  # starts on which the champion is chosen
 
     def parameters(self, preset: str) -> Mapping[str, Any]:
         """Where this task departs from a preset's parameters."""

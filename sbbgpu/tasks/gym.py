@@ -18,7 +18,8 @@ _MAX_STEPS = 1000  # where the environment sets no limit
 class GymTask(ControlTask):
     """`make` builds one environment. A state is the number of its environment, then what is seen."""
 
-    batch_size = 32
+    batch_size = 64
+    n_validation = 100
 
     def __init__(self, make: Callable[[], Any]) -> None:
         self._make, self._environments = make, [make()]

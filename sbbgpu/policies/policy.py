@@ -1,0 +1,211 @@
+"""`Policy`: a trained policy tree."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sbbgpu.episodes.deciding import decide
+from sbbgpu.episodes.forest import Forest
+from sbbgpu.evolution.random import generator
+from sbbgpu.models.census import Census
+from sbbgpu.models.container import write_container
+from sbbgpu.models.model import Model
+from sbbgpu.models.storage import from_arrays, to_arrays
+from sbbgpu.policies.player import Player, Results, centers_and_scales
+from sbbgpu.programs.hierarchy import Hierarchy
+from sbbgpu.reports.readable import Readable
+from sbbgpu.reports.subject import Outputs, Subject
+from sbbgpu.tables.columns import Columns
+from sbbgpu.tables.features import SCALED
+from sbbgpu.tasks.catalogue import make_task
+from sbbgpu.tasks.control import ControlTask
+from sbbgpu.tasks.custom import check_finite
+from sbbgpu.tasks.gym import flatten
+
+_TEST_STREAM = 0x7E57 << 48  # keeps test starts apart from those of a run with the same seed
+
+
+@dataclass(eq=False, repr=False)
+class Policy(Readable):
+    """What `train_policy` returns, and `sbbgpu.load` reads.
+
+    Attributes
+    ----------
+    action_names : a name per action.
+    action_values : None, or for real-valued actions their float32 (actions, dimensions) values.
+    task, task_options : the task's name and options. The name is None for a task object.
+    population_ : the last level's surviving teams, which `train_policy(reuse=...)` builds on.
+    history_ : a record per generation.
+    interrupted_ : whether Ctrl-C ended the training.
+    """
+
+    model_: Model
+    columns_: Columns
+    action_names: list[str]
+    action_values: np.ndarray | None
+    population_: Hierarchy
+    task: str | None = None
+    task_options: dict[str, Any] = field(default_factory=dict)
+    history_: list[dict[str, Any]] = field(default_factory=list)
+    device_: str = "cpu"
+    interrupted_: bool = False
+
+    @property
+    def tree(self) -> Hierarchy:
+        assert isinstance(self.model_.form, Hierarchy)
+        return self.model_.form
+
+    @property
+    def n_instructions_(self) -> int:
+        return self.tree.n_instructions
+
+    @property
+    def n_levels_(self) -> int:
+        return self.tree.n_levels
+
+    def act(self, states: Any) -> Any:
+        """The action in each row of (n, inputs) `states`, or in one state.
+
+        An action is an index or, if there are `action_values`, the row of those that it stands for.
+        """
+        if isinstance(states, Mapping):
+            states = flatten(states)
+        rows = self._to_numbers(states)
+        roots = np.full(len(rows), self.tree.roots[0], np.int64)
+        actions = decide(self._forest, roots, rows, *self._scaling)
+        if self.action_values is not None:
+            return self.action_values[actions] if np.ndim(states) == 2 else self.action_values[actions][0]
+        return actions if np.ndim(states) == 2 else int(actions[0])
+
+    def evaluate(
+        self,
+        task: Any = None,
+        n_episodes: int = 1000,
+        *,
+        task_options: Mapping[str, Any] | None = None,
+        random_state: int = 0,
+        device: str = "auto",
+        n_jobs: int | None = None,
+    ) -> Results:
+        """Play fresh test starts: each episode's `rewards`, `steps` and whether it was `solved`.
+
+        `task` is as for `train_policy`. By default it is the one that the policy was trained on.
+        """
+        if not (isinstance(n_episodes, Integral) and 0 < n_episodes <= 10**7):
+            raise ValueError(f"n_episodes must be from 1 to 10,000,000, not {n_episodes!r}")
+        if task is None:
+            if self.task is None:
+                raise ValueError("this policy's task cannot be made from a name, so pass it")
+            task, task_options = self.task, self.task_options | dict(task_options or {})
+        task = make_task(task, task_options)
+        self.check_fit(task)
+        starts = task.test_starts(generator(check_seed(random_state) ^ _TEST_STREAM), n_episodes)
+        player = Player(task, self.model_.features, device, n_jobs, n_episodes)
+        rewards, solved, steps = player.results(self.tree, starts)
+        return Results(rewards[0], None if solved is None else solved[0], steps[0])
+
+    def check_fit(self, task: ControlTask) -> None:
+        """Raise ValueError unless `task` has as many inputs and actions as this policy."""
+        ours = len(self.columns_.names), len(self.action_names)
+        if (theirs := (len(task.input_names), len(task.action_names))) != ours:
+            raise ValueError(
+                f"the policy has {ours[0]} inputs and {ours[1]} actions, "
+                f"but {task.name} has {theirs[0]} and {theirs[1]}"
+            )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the policy and its population to an HDF5 file, atomically."""
+        document = {
+            "estimator": "Policy",
+            **self.columns_.describe(),
+            "action_names": self.action_names,
+            "task": self.task,
+            "task_options": self.task_options,
+            "history": self.history_,
+            "device": self.device_,
+            "census": self._census.to_json(),
+        }
+        arrays = to_arrays(self.model_.features, [self.tree])
+        arrays |= self.population_.to_arrays("population")
+        if self.action_values is not None:
+            arrays["action_values"] = self.action_values
+        write_container(Path(path), document, arrays)
+
+    @classmethod
+    def restore(cls, document: Any, arrays: dict[str, np.ndarray]) -> Policy:
+        """From what `save` wrote. A faulty file raises ValueError, TypeError or LookupError."""
+        columns, names = Columns.restore(document), list(map(str, document["action_names"]))
+        features, (tree, *_) = from_arrays(arrays, columns, len(names))
+        population = Hierarchy.from_arrays(arrays, "population")
+        specs, values, task = features.specs, arrays.get("action_values"), document["task"]
+        if not (
+            isinstance(tree, Hierarchy)
+            and population
+            and len(population.roots)
+            and population.actions.max() < len(names)
+            and population.programs.n_features <= len(specs)
+        ):
+            raise ValueError("its teams do not match its inputs and actions")
+        if not (
+            np.array_equal(specs["column"], np.arange(len(columns.names)))
+            and (specs["kind"] == SCALED).all()
+            and (np.frexp(specs["spread"])[0] == 0.5).all()
+            and (abs(np.frexp(specs["spread"])[1]) <= 120).all()
+            and (abs(specs["center"]) <= np.finfo(np.float32).max).all()
+            and not columns.categories
+        ):
+            raise ValueError("its features are not those of a policy")
+        if values is not None:
+            if values.dtype != np.float32 or values.ndim != 2 or len(values) != len(names):
+                raise ValueError("its action values do not match its actions")
+            check_finite("its action values", values)
+        if task is not None and (not isinstance(task, str) or ":" in task):
+            raise ValueError("its task's name is malformed")  # Gymnasium would import a module
+        policy = cls(
+            Model(features, tree), columns, names, values, population, task,
+            dict(document["task_options"]), list(document["history"]), str(document["device"]),
+        )  # fmt: skip
+        policy._census = Census.from_json(document["census"])
+        return policy
+
+    def __repr__(self) -> str:
+        size = f"{self.n_levels_} levels, {self.n_instructions_} instructions"
+        return f"<Policy for {self.task or 'a task object'}: {size}>"
+
+    @cached_property
+    def _forest(self) -> Forest:
+        return Forest.of_hierarchy(self.tree, len(self.model_.features))
+
+    @cached_property
+    def _scaling(self) -> tuple[np.ndarray, np.ndarray]:
+        return centers_and_scales(self.model_.features)
+
+    def _subject(self) -> Subject:
+        outputs = Outputs("policy", self.action_names)
+        return Subject(
+            self.model_, self.columns_, outputs, self._to_numbers, self._census, self.history_
+        )
+
+    def _to_numbers(self, states: Any) -> np.ndarray:
+        rows, width = np.asarray(states), len(self.columns_.names)
+        if rows.dtype.kind not in "biuf":
+            raise ValueError(f"states must hold real numbers, not {rows.dtype}")
+        if rows.ndim > 2 or (rows.shape or (1,))[-1] != width:
+            raise ValueError(f"states must have shape (n, {width}) or ({width},), not {rows.shape}")
+        rows = rows.reshape(-1, width)
+        check_finite("states", rows)
+        return np.array(rows, np.float32, order="C")
+
+
+def check_seed(random_state: Any) -> int:
+    if not (isinstance(random_state, Integral) and 0 <= int(random_state) < 2**48):
+        raise ValueError(f"random_state must be an integer from 0 to 2**48 - 1, not {random_state!r}")
+    return int(random_state)

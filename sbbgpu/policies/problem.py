@@ -1,0 +1,165 @@
+"""A control task as the evolutionary loop sees it: points are start states."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from sbbgpu.episodes.forest import Forest
+from sbbgpu.evolution.arena import Arena
+from sbbgpu.evolution.population import Hosts, Symbionts
+from sbbgpu.evolution.random import generator
+from sbbgpu.policies.player import Moment, Player, Results, walk
+from sbbgpu.programs.hierarchy import Hierarchy
+from sbbgpu.programs.programs import Programs
+from sbbgpu.programs.teams import Teams
+from sbbgpu.tables.features import FEATURE, SCALED, Features
+from sbbgpu.tasks.control import ControlTask, integers
+
+_N_EXPLORATIONS = 32
+_SAMPLE_VALUES = 1 << 20
+_P_NEW_ACTION = 0.5  # a random walk that holds its actions for a while goes farther
+_MARGIN = 3  # standard errors by which a policy must clear a task's target
+_RACE = (16, 4, 1)  # where episodes are dear, each round plays this fraction of the starts
+_NOTHING = Hierarchy(Programs.parse([]), Teams.of([], 0), np.zeros(0, int), np.zeros(0, int))
+
+
+def explore(task: ControlTask, rng: np.ndarray) -> np.ndarray:
+    """Typical observations: from starts, and from random walks."""
+    held = integers(rng, len(task.action_names), _N_EXPLORATIONS)
+
+    def choose(episodes: np.ndarray, _: np.ndarray) -> np.ndarray:
+        changing = episodes[integers(rng, 100, len(episodes)) < 100 * _P_NEW_ACTION]
+        held[changing] = integers(rng, len(task.action_names), len(changing))
+        return held[episodes]
+
+    visited = sample_observations(walk(task, task.starts(rng, _N_EXPLORATIONS), choose))
+    firsts = task.observe(task.reset(task.starts(rng, min(task.batch_size, len(visited) // 2))))
+    return np.concatenate([visited, firsts], dtype=np.float32)
+
+
+def sample_observations(moments: Iterable[Moment]) -> np.ndarray:
+    """The observations of evenly spaced steps, as many as fit in a few megabytes."""
+    kept, stride = [], 1
+    for index, moment in enumerate(moments):
+        if index % stride == 0:
+            kept.append(moment.observations)
+            if len(kept) > 2 and len(kept) * kept[0].size > _SAMPLE_VALUES:
+                kept, stride = kept[::2], 2 * stride
+    return np.concatenate(kept)
+
+
+def choose_features(task: ControlTask, observations: np.ndarray, is_scaled: bool) -> Features:
+    """A feature per input. Spreads are powers of two, so that scaling is exact on any device."""
+    specs = np.zeros(len(task.input_names), FEATURE)
+    specs["column"], specs["kind"], specs["spread"] = np.arange(len(specs)), SCALED, 1.0
+    if is_scaled and (scaling := task.scaling()):
+        specs["center"], specs["spread"] = scaling
+    elif is_scaled:
+        mean, deviation = observations.mean(axis=0, dtype=float), observations.std(axis=0, dtype=float)
+        exponents = np.frexp(deviation * 2**0.5)[1].clip(-100, 100) - 1
+        specs["spread"] = np.where(deviation > 0, np.ldexp(1.0, exponents), 1.0)
+        specs["center"] = np.rint(mean / specs["spread"] / 2) * specs["spread"] * 2
+    return Features(specs, np.zeros(0, np.float32))
+
+
+class Problem:
+    """The loop's `Task`. Solving an episode adds `bonus` to its reward, for selection only."""
+
+    def __init__(
+        self, player: Player, observations: np.ndarray, validation: np.ndarray, bonus: float = 0.0
+    ) -> None:
+        self.player, self.task, self.validation = player, player.task, validation
+        self.n_actions, self._bonus = len(player.task.action_names), bonus
+        self._inputs = player.features.compute(observations)
+
+    def sample_inputs(self, rng: np.ndarray, count: int) -> np.ndarray:
+        return self._inputs[integers(rng, len(self._inputs), count)]
+
+    def arena(self, n_points: int, below: Hierarchy | None, points: np.ndarray | None) -> Arena:
+        return _Starts(self, n_points, below, points)
+
+    def outcomes(self, results: Results) -> np.ndarray:
+        rewards, solved, _ = results
+        if solved is not None and self._bonus:
+            rewards = (rewards + self._bonus * solved) / (1 + self._bonus)
+        return rewards.astype(np.float32)
+
+    def score(self, candidates: Hierarchy) -> np.ndarray:
+        """The mean outcome on the validation starts, less a margin if there is a target.
+
+        Where the task steps in Python the roots race, and those that drop out rank below the rest.
+        """
+        forest = Forest.of_hierarchy(candidates, len(self.player.features))
+        scores, running = np.zeros(len(candidates.roots)), np.arange(len(candidates.roots))
+        outcomes = np.zeros((len(running), 0))
+        for fraction in (1,) if self.player.is_compiled else _RACE:
+            starts = self.validation[outcomes.shape[1] : -(-len(self.validation) // fraction)]
+            results = self.player.play(forest, candidates.roots[running], starts)
+            outcomes = np.hstack([outcomes, self.outcomes(results)])
+            scores[running] = outcomes.mean(axis=1)
+            if fraction > 1:
+                leaders = np.argsort(-scores[running], kind="stable")[: 1 + len(running) // 4]
+                running, outcomes = running[leaders], outcomes[leaders]
+        if self.task.target is not None:
+            scores[running] -= _MARGIN * outcomes.std(axis=1) / outcomes.shape[1] ** 0.5
+        ranked = np.minimum(scores, np.nextafter(scores[running].min(), -np.inf))
+        ranked[running] = scores[running]
+        return ranked
+
+
+class _Starts(Arena):
+    """The point population. A host plays a point once, since the result cannot change."""
+
+    def __init__(
+        self, problem: Problem, n_points: int, below: Hierarchy | None, points: np.ndarray | None
+    ) -> None:
+        self._problem, self._task, self._below = problem, problem.task, below or _NOTHING
+        self.is_structured = self._task.is_structured
+        self.points = self._task.starts(generator(0), n_points)
+        if points is not None:
+            np.copyto(self.points, points, "no")
+        self._is_new = np.ones(n_points, bool)
+        self._outcomes = np.zeros((0, n_points), np.float32)
+
+    def renew(self, rng: np.ndarray, slots: np.ndarray, parents: np.ndarray) -> None:
+        if (is_random := parents < 0).any():
+            self.points[slots[is_random]] = self._task.starts(rng, int(is_random.sum()))
+        if not is_random.all():
+            self.points[slots[~is_random]] = self._task.vary(rng, self.points[parents[~is_random]])
+        self._is_new[slots] = True
+
+    def distances(self) -> np.ndarray:
+        return self._task.distances(self.points)
+
+    def play(
+        self, hosts: Hosts, symbionts: Symbionts, fresh: np.ndarray, children: np.ndarray
+    ) -> np.ndarray:
+        everyone, seated = np.arange(len(hosts.sizes)), hosts.seated
+        if not len(self._outcomes):
+            self._outcomes = np.zeros((len(everyone), len(self.points)), np.float32)
+        forest = self._forest(hosts, symbionts)
+        older = np.delete(everyone, children)
+        for players, points in ((children, np.arange(len(self.points))), (older, self._is_new)):
+            if len(starts := self.points[points]):
+                results = self._problem.player.play(forest, len(self._below.teams) + players, starts)
+                self._outcomes[np.ix_(players, points)] = self._problem.outcomes(results)
+        self._is_new[:] = False
+        hosts.has_won[seated] |= forest.has_won[len(self._below.teams.members) :] != 0
+        return self._outcomes.copy()
+
+    def _forest(self, hosts: Hosts, symbionts: Symbionts) -> Forest:
+        """The levels below, and then every host."""
+        below, n_below = self._below, len(self._below.programs)
+        living, members = np.unique(hosts.members[hosts.seated], return_inverse=True)
+        lower, width = below.programs.code, int(symbionts.effective_lengths[living].max())
+        code = np.zeros((n_below + len(living), max(1, width, lower.shape[1])), lower.dtype)
+        opaque = np.dtype(f"V{code.itemsize}")  # NumPy copies these faster than records
+        code.view(opaque)[:n_below, : lower.shape[1]] = lower.view(opaque)
+        code.view(opaque)[n_below:, :width] = symbionts.effective.view(opaque)[living, :width]
+        teams = Teams(
+            np.concatenate([below.teams.members, n_below + members]),
+            np.concatenate([below.teams.sizes, hosts.sizes]),
+        )
+        actions = symbionts.actions[living]
+        actions = np.concatenate([below.actions, ~below.roots[actions] if n_below else actions])
+        return Forest.of(code, teams, actions, len(self._problem.player.features))

@@ -1,0 +1,140 @@
+"""`train_policy`."""
+
+import json
+import math
+import os
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+from sbbgpu.episodes.forest import Forest
+from sbbgpu.evolution.loop import Run
+from sbbgpu.evolution.random import generator, spawn
+from sbbgpu.evolution.settings import make_schedule
+from sbbgpu.interrupts import catching_interrupt
+from sbbgpu.models.census import take_census
+from sbbgpu.models.checkpoint import Checkpoint
+from sbbgpu.models.model import Model
+from sbbgpu.models.resuming import evolve_safely
+from sbbgpu.policies.player import Player
+from sbbgpu.policies.policy import Policy, check_seed
+from sbbgpu.policies.presets import preset_parameters
+from sbbgpu.policies.problem import Problem, choose_features, explore, sample_observations
+from sbbgpu.tables.columns import Columns
+from sbbgpu.tasks.catalogue import BUILT_IN, make_task
+
+_N_CENSUS_EPISODES = 16
+
+
+def train_policy(
+    task: Any,
+    *,
+    preset: str = "auto",
+    levels: int | str | None = None,
+    time_limit: float | None = None,
+    random_state: int | None = None,
+    task_options: Mapping[str, Any] | None = None,
+    reuse: Policy | None = None,
+    initial_programs: Any = None,
+    n_validation: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    callback: Callable[[dict[str, Any]], object] | None = None,
+    device: str = "auto",
+    n_jobs: int | None = None,
+    **parameters: Any,
+) -> Policy:
+    """Evolve a policy tree. Ctrl-C ends the run, and returns the best policy so far.
+
+    Parameters
+    ----------
+    task : "truck", "rubik", "acrobot", "tictactoe", a Gymnasium id or environment, or a task object.
+    preset : "auto", or "thesis" for the published algorithm and parameters.
+    levels : a number, or "auto" to add levels for as long as they help. None is the preset's.
+    time_limit : seconds after which evolution stops. Without one, the seed decides the result.
+    task_options : for a task given by name, such as `{"reward": "binary"}`.
+    reuse : a policy whose population serves as the actions of the first new level.
+    initial_programs : teams to start from.
+    n_validation : how many fixed starts choose the champion.
+    checkpoint, resume : a file that keeps the run's state, and whether to go on from it.
+    callback : gets a record of each generation, and ends the run by returning True.
+    parameters : those of the loop, as in docs/thesis.md.
+    """
+    started = time.monotonic()
+    if not (time_limit is None or (isinstance(time_limit, Real) and time_limit > 0)):
+        raise ValueError(f"time_limit must be a positive number of seconds, not {time_limit!r}")
+    if not (callback is None or callable(callback)):
+        raise ValueError(f"callback must be a function or None, not {callback!r}")
+    seed = secrets.randbits(48) if random_state is None else check_seed(random_state)
+    given, task = task, make_task(task, task_options)
+    n_validation = task.n_validation if n_validation is None else n_validation
+    if not (isinstance(n_validation, Integral) and 0 < n_validation <= 10**6):
+        raise ValueError(f"n_validation must be from 1 to 1,000,000, not {n_validation!r}")
+    if reuse is not None:
+        if not isinstance(reuse, Policy):
+            raise TypeError("reuse must be a Policy; sbbgpu.load reads one from a file")
+        reuse.check_fit(task)
+    changes = {k: v for k, v in {**parameters, "levels": levels}.items() if v is not None}
+    parameters = preset_parameters(preset, task) | changes
+    schedule = make_schedule(parameters)
+
+    below = reuse.population_ if reuse else None
+    identity = {"task": task.name, "task_options": task_options or {}, "preset": preset}
+    identity |= {"random_state": random_state, "n_validation": n_validation, **parameters}
+    data = [task.starts(generator(0), 4), *(below.to_arrays("").values() if below else ())]
+    saved = Checkpoint(checkpoint, resume, seed, identity | {"initial": initial_programs}, data)
+
+    rng = generator(saved.seed)
+    observations = explore(task, spawn(rng))
+    is_auto = preset == "auto"
+    features = reuse.model_.features if reuse else choose_features(task, observations, is_auto)
+    player = Player(task, features, device, n_jobs, schedule[0].team_gap * schedule[0].n_points)
+    validation = task.test_starts(spawn(rng), int(n_validation))
+    problem = Problem(player, observations, validation, task.solved_bonus * is_auto)
+    run = Run(problem, schedule, rng, below, initial_programs)
+    history: list[dict[str, Any]] = []
+
+    def observe(record: dict[str, Any]) -> bool:
+        history.append(record)
+        return callback is not None and bool(callback(dict(record)))
+
+    with catching_interrupt() as interrupt:
+        deadline = started + (time_limit or math.inf)
+        evolve_safely(run, saved, history, deadline, observe, interrupt)
+        policy = Policy(
+            Model(features, run.champion()),
+            Columns(list(task.input_names), {}),
+            list(task.action_names),
+            task.action_values,
+            run.population(),
+            *_recipe(given, task_options or {}),
+            history,
+            player.device,
+            interrupt.is_set(),
+        )
+        _take_census(policy, problem)
+    return policy
+
+
+def _recipe(task: Any, options: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
+    """The name and options that make a task again, if plain data can say them."""
+    if type(task) in BUILT_IN.values():
+        task, options = task.name, vars(task)
+    try:
+        options = json.loads(json.dumps(dict(options)))
+    except (TypeError, ValueError):
+        return None, {}
+    return (task.rpartition(":")[2], options) if isinstance(task, str) else (None, {})
+
+
+def _take_census(policy: Policy, problem: Problem) -> None:
+    """Record, for explanations, what the tree does in a few episodes and what the rest cover."""
+    player, tree, outcomes = problem.player, policy.tree, None
+    forest = Forest.of_hierarchy(tree, len(player.features))
+    moments = player.moments(forest, tree.roots, problem.validation[:_N_CENSUS_EPISODES])
+    if player.is_compiled:
+        outcomes = player.results(policy.population_, problem.validation[:1000]).rewards
+    visited = sample_observations(moments)
+    policy._census = take_census(player.features, [tree], visited, outcomes=outcomes)
