@@ -88,7 +88,7 @@ class Policy(Readable):
     def evaluate(
         self,
         task: Any = None,
-        n_episodes: int = 1000,
+        n_episodes: int | None = None,
         *,
         task_options: Mapping[str, Any] | None = None,
         random_state: int = 0,
@@ -99,14 +99,15 @@ class Policy(Readable):
 
         `task` is as for `train_policy`. By default it is the one that the policy was trained on.
         """
-        if not (isinstance(n_episodes, Integral) and 0 < n_episodes <= 10**7):
-            raise ValueError(f"n_episodes must be from 1 to 10,000,000, not {n_episodes!r}")
         if task is None:
             if self.task is None:
                 raise ValueError("this policy's task cannot be made from a name, so pass it")
             task, task_options = self.task, self.task_options | dict(task_options or {})
         task = make_task(task, task_options)
         self.check_fit(task)
+        n_episodes = task.n_validation if n_episodes is None else n_episodes
+        if not (isinstance(n_episodes, Integral) and 0 < n_episodes <= 10**7):
+            raise ValueError(f"n_episodes must be from 1 to 10,000,000, not {n_episodes!r}")
         starts = task.test_starts(generator(check_seed(random_state) ^ _TEST_STREAM), n_episodes)
         player = Player(task, self.model_.features, device, n_jobs, n_episodes)
         rewards, solved, steps = player.results(self.tree, starts)

@@ -1,0 +1,68 @@
+"""The CUDA engine: trees and starts go up, one launch plays every episode, and results come down."""
+
+from typing import Any
+
+import numpy as np
+
+from sbbgpu.backends import cuda_source
+from sbbgpu.backends.cuda_plan import WARP
+from sbbgpu.episodes.forest import Forest
+from sbbgpu.episodes.rules import N_RESULTS, Graph, Rules
+from sbbgpu.programs import tape
+
+_BLOCK = 64  # threads; small blocks spread a small batch over more multiprocessors
+_FEWEST_SLOTS = 64
+
+
+def play_source(rules: Rules, n_slots: int) -> str:
+    """The source of the kernel `play`, for tapes of up to `n_slots` slots."""
+    constants = {name: getattr(tape, name) for name in ("FEATURE", "CONSTANT", "OPEN", "OFFER")} | {
+        "STATE_SIZE": rules.sense.n_inputs,
+        "N_FEATURES": len(rules.sense.outputs),
+        "N_SLOTS": n_slots,
+        "N_RESULTS": N_RESULTS,
+    }
+    functions = [_device_function(name, graph) for name, graph in rules._asdict().items()]
+    return cuda_source.assemble(constants, [*cuda_source.operator_sources(), *functions], "play.cu")
+
+
+def _device_function(name: str, graph: Graph) -> str:
+    """`in` and `out` may be one array, since all reading comes first."""
+    copies = " ".join(f"const float x{i} = in[{i}];" for i in range(graph.n_inputs))
+    return cuda_source.device_function(
+        f"void {name}(const float* in, float* out)",
+        graph.outputs,
+        [f"out[{i}] = {{}};" for i in range(len(graph.outputs))],
+        {str(i): f"x{i}" for i in range(graph.n_inputs)},
+    ).replace("{", "{ " + copies, 1)
+
+
+class CudaEngine:
+    def __init__(self, rules: Rules, backend: Any) -> None:
+        self._rules, self._backend = rules, backend
+        self._n_slots, self._source = 0, ""
+
+    def play(self, forest: Forest, roots: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """As `CpuEngine.play`."""
+        if not self._source or forest.n_slots > self._n_slots:
+            self._n_slots = max(_FEWEST_SLOTS, 2 * forest.n_slots)
+            self._source = play_source(self._rules, self._n_slots)
+        cupy, n_threads = self._backend.cupy, len(roots) * -(-len(states) // WARP) * WARP
+        with self._backend.device():
+            has_won = cupy.asarray(forest.has_won)
+            results = cupy.empty((N_RESULTS, len(roots), len(states)), np.float32)
+            arguments = (
+                cupy.asarray(forest.steps.view(np.int64)),
+                cupy.asarray(forest.firsts),
+                cupy.asarray(forest.actions),
+                has_won,
+                cupy.asarray(roots.astype(np.int64)),
+                np.int64(len(roots)),
+                cupy.asarray(np.ascontiguousarray(states.T)),
+                np.int64(len(states)),
+                results,
+            )
+            kernel = self._backend.kernel("play", self._source)
+            kernel((-(-n_threads // _BLOCK),), (_BLOCK,), arguments)
+            has_won.get(out=forest.has_won)
+            return results.get()
