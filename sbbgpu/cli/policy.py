@@ -112,4 +112,9 @@ def policy(
     }
     if tested.solved is not None:
         results["test_solved"] = int(tested.solved.sum())
-    print_results(results, as_json)
+    if as_json:
+        click.echo(json.dumps(results))
+        return
+    for name, value in results.items():
+        shown = f"{value:.4g}" if isinstance(value, float) else value
+        click.echo(f"{name.removeprefix('n_').replace('_', ' '):24}{shown}")

@@ -35,7 +35,7 @@ def _play(
     """Play each of the `roots` from each row of `starts`, into a corner of `results`."""
     sense, advance, finish = functions
     n_starts, size = starts.shape
-    desk = new_desk(forest.reads.shape[1], min(TILE, n_starts))
+    desk = new_desk(forest, min(TILE, n_starts))
     states = zero_table(size + 1, min(TILE, n_starts))
     signals = states[size]  # actions going in, and endings coming out
     finals = zero_table(max(size, N_RESULTS), n_starts)
@@ -93,6 +93,8 @@ class CpuEngine:
             i, j = corner
             _play(forest, roots[i : i + height], states[j : j + width], functions, results, i, j)
 
-        corners = [(i, j) for i in range(0, len(roots), height) for j in range(0, len(states), width)]
+        corners = [
+            (i, j) for i in range(0, len(roots), height) for j in range(0, len(states), width)
+        ]
         run_all(work, corners, self._n_threads)
         return results

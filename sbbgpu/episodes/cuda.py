@@ -1,4 +1,4 @@
-"""The CUDA engine: trees and starts go up, one launch plays every episode, and results come down."""
+"""The CUDA engine: trees and starts go up, one launch plays all episodes, and results come down."""
 
 from typing import Any
 

@@ -4,30 +4,79 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sbbgpu.backends.cpu import interpret, zero_table
-from sbbgpu.backends.cpu_loops import CONVERT, LANES
+from sbbgpu.backends.cpu import zero_table
+from sbbgpu.backends.cpu_loops import (
+    COPY,
+    LANES,
+    fill_constant,
+    run_offer,
+    run_operator,
+    store_row,
+)
 from sbbgpu.episodes.forest import Forest
-from sbbgpu.jit import helper, jit
+from sbbgpu.jit import helper, jit, pick
 from sbbgpu.programs.llvm import clean_scalar
+from sbbgpu.programs.tape import CLOSE, CONSTANT, FEATURE, OFFER, OPEN
 
 TILE = 256  # lanes
+_SEAT, _BEST, _A, _B, _SLOTS = range(5)  # the rows of `Desk.values`
 
 
 class Desk(NamedTuple):
-    """One thread's scratch memory."""
+    """One thread's scratch memory. Its tables have the same width."""
 
     features: np.ndarray  # a table, which the caller fills
     gathered: np.ndarray  # the same, for the lanes that have reached one team
     lanes: np.ndarray  # which those are
-    seats: np.ndarray  # and the winner in each
+    values: np.ndarray  # a table of the auction's state, two constants, and the tape's slots
     choices: np.ndarray  # per lane: the action, or `~t` while it waits for team `t`
 
 
 @jit
-def new_desk(n_features: int, n_lanes: int) -> Desk:
+def new_desk(forest: Forest, n_lanes: int) -> Desk:
+    n_features = forest.reads.shape[1]
     features, gathered = zero_table(n_features, n_lanes), zero_table(n_features, n_lanes)
-    indices = np.zeros((3, features.shape[1]), np.int32)
-    return Desk(features, gathered, indices[0], indices[1], indices[2])
+    lanes, choices = np.zeros(n_lanes, np.int32), np.zeros(n_lanes, np.int32)
+    return Desk(features, gathered, lanes, zero_table(_SLOTS + forest.n_slots, n_lanes), choices)
+
+
+@helper
+def _hold_auction(steps: np.ndarray, table: np.ndarray, values: np.ndarray, count: int) -> None:
+    """Run one team's tape, and leave the winning seats in `values[_SEAT]`.
+
+    This is called once per step of an episode, so unlike the evaluator it sets nothing up.
+    """
+    pitch, features, first = (
+        table.strides[0],
+        np.int64(table.ctypes.data),
+        np.int64(values.ctypes.data),
+    )
+    seat, best, slots = first + _SEAT * pitch, first + _BEST * pitch, first + _SLOTS * pitch
+    for index in range(len(steps)):
+        step = steps[index]
+        op, a, b = np.int64(step["op"]), np.int64(step["a"]), np.int64(step["b"])
+        a, a_stride = _locate(step["kinds"] & 15, a, features, slots, pitch, first + _A * pitch)
+        b, b_stride = _locate(step["kinds"] >> 4, b, features, slots, pitch, first + _B * pitch)
+        if op < CLOSE:
+            dest = slots + step["dest"] * pitch
+            run_operator((op, dest, a, a_stride, b, b_stride, step["k"], count, dest))
+        elif op == OFFER:
+            run_offer((a, a_stride, b, b_stride, best, seat, count))
+        elif op == OPEN:
+            store_row((best, a, a_stride, count, COPY))
+            store_row((seat, b, b_stride, count, COPY))
+        else:
+            return
+
+
+@helper
+def _locate(
+    kind: int, field: int, features: int, slots: int, pitch: int, spare: int
+) -> tuple[int, int]:
+    if kind == CONSTANT:
+        fill_constant((spare, field))
+        return spare, 0
+    return pick(kind == FEATURE, features, slots) + field * pitch, 4
 
 
 @helper
@@ -36,8 +85,8 @@ def descend(forest: Forest, root: int, desk: Desk, count: int) -> None:
 
     Teams defer only to earlier ones, so taking the latest first runs each at most once.
     """
-    features, gathered, lanes, seats, choices = desk
-    actions, has_won = forest.actions, forest.has_won
+    features, gathered, lanes, values, choices = desk
+    actions, has_won, seats = forest.actions, forest.has_won, values[_SEAT]
     team, n_here = root, count
     for lane in range(count):
         lanes[lane] = lane
@@ -48,19 +97,11 @@ def descend(forest: Forest, root: int, desk: Desk, count: int) -> None:
                     source, target = features[feature], gathered[feature]
                     for i in range(n_here):
                         target[i] = source[np.uint32(lanes[i])]
-        interpret(
-            forest.steps[forest.firsts[team] : forest.firsts[team + 1]],
-            forest.n_slots,
-            gathered if n_here < count else features,
-            np.int64(0),
-            (n_here + LANES - 1) & -LANES,
-            np.int64(CONVERT),
-            np.int64(seats.ctypes.data),
-            np.int64(0),
-            np.int64(0),
-        )
+        steps = forest.steps[forest.firsts[team] : forest.firsts[team + 1]]
+        table = gathered if n_here < count else features
+        _hold_auction(steps, table, values, (n_here + LANES - 1) & -LANES)
         for i in range(n_here):
-            seat = np.uint32(seats[i])
+            seat = np.uint32(np.int32(seats[i]))
             choices[np.uint32(lanes[i])] = actions[seat]
             if not has_won[seat]:  # threads share it, and writing would evict it from their caches
                 has_won[seat] = 1
@@ -81,7 +122,7 @@ def decide(
 ) -> np.ndarray:
     """The action of team `roots[i]` in `states[i]`. Equal roots should stand together."""
     actions = np.empty(len(states), np.int64)
-    desk = new_desk(len(centers), min(TILE, len(states)))
+    desk = new_desk(forest, min(TILE, len(states)))
     first = 0
     while first < len(states):
         count = 1

@@ -1,4 +1,4 @@
-"""`load`: the inverse of an estimator's `save`."""
+"""`load`: the inverse of an estimator's or a policy's `save`."""
 
 import os
 from pathlib import Path
@@ -9,31 +9,38 @@ import numpy as np
 from sbbgpu.estimators.classifier import SBBClassifier
 from sbbgpu.estimators.regressor import SBBRegressor
 from sbbgpu.evolution.front import FrontPoint
+from sbbgpu.models.census import Census
 from sbbgpu.models.container import read_container
 from sbbgpu.models.model import Model
 from sbbgpu.models.storage import from_arrays
+from sbbgpu.policies.policy import Policy
 from sbbgpu.programs.stack import Stack
 from sbbgpu.tables.columns import Columns
 
 _ESTIMATORS = {"SBBClassifier": SBBClassifier, "SBBRegressor": SBBRegressor}
+_DAMAGE = (LookupError, TypeError, AttributeError, OverflowError, RecursionError, MemoryError)
 
 
-def load(path: str | os.PathLike[str]) -> SBBClassifier | SBBRegressor:
-    """Read a saved estimator. That runs no code from the file, and needs no GPU.
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a saved estimator or policy. That runs no code from the file, and needs no GPU.
 
     Raises OSError if the file cannot be opened, and ValueError if it is not a sound model.
     """
     try:
-        return _restore(*read_container(Path(path)))
+        document, arrays = read_container(Path(path))
+        if "checkpoint" in document:
+            raise ValueError("it is a checkpoint; resume its run to get a model")
+        restore = Policy.restore if document["estimator"] == "Policy" else _restore
+        return restore(document, arrays)
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
-    except (LookupError, TypeError, AttributeError, OverflowError) as error:
+    except _DAMAGE as error:
         raise ValueError(f"cannot load {path}: it is damaged ({error!r})") from None
 
 
 def _restore(document: Any, arrays: dict[str, np.ndarray]) -> SBBClassifier | SBBRegressor:
     estimator = _ESTIMATORS[document["estimator"]](**document["parameters"])
-    columns = Columns(list(map(str, document["columns"])), dict(document["categories"]))
+    columns = Columns.restore(document)
     features, forms = from_arrays(arrays, columns, estimator._restore_target(document["target"]))
     stacks = [form for form in forms if isinstance(form, Stack)]
     estimator._front = [
@@ -47,4 +54,5 @@ def _restore(document: Any, arrays: dict[str, np.ndarray]) -> SBBClassifier | SB
     estimator.target_name_ = document["target"]["name"]
     estimator._seed, estimator.device_ = int(document["seed"]), document["device"]
     estimator.history_ = list(document["history"])
+    estimator._census = Census.from_json(document.get("census"))
     return estimator

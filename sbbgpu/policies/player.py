@@ -11,6 +11,7 @@ from sbbgpu.episodes.cpu import CpuEngine
 from sbbgpu.episodes.cuda import CudaEngine
 from sbbgpu.episodes.deciding import decide
 from sbbgpu.episodes.forest import Forest
+from sbbgpu.policies.scaling import centers_and_scales
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.tables.features import Features
 from sbbgpu.tasks.control import ControlTask
@@ -33,11 +34,6 @@ class Moment(NamedTuple):
     episodes: np.ndarray
     observations: np.ndarray  # before the step
     rewards: np.ndarray
-
-
-def centers_and_scales(features: Features) -> tuple[np.ndarray, np.ndarray]:
-    """Spreads are powers of two, so float32 arithmetic with these gives `features.compute`."""
-    return features.specs["center"].astype(np.float32), (1 / features.specs["spread"]).astype("f4")
 
 
 def walk(task: ControlTask, starts: np.ndarray, choose: Chooser) -> Iterator[Moment]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
@@ -19,15 +19,15 @@ from sbbgpu.models.census import Census
 from sbbgpu.models.container import write_container
 from sbbgpu.models.model import Model
 from sbbgpu.models.storage import from_arrays, to_arrays
-from sbbgpu.policies.player import Player, Results, centers_and_scales
+from sbbgpu.policies.player import Player, Results
+from sbbgpu.policies.scaling import centers_and_scales, is_exact, make_features
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.reports.readable import Readable
 from sbbgpu.reports.subject import Outputs, Subject
 from sbbgpu.tables.columns import Columns
-from sbbgpu.tables.features import SCALED
 from sbbgpu.tasks.catalogue import make_task
 from sbbgpu.tasks.control import ControlTask
-from sbbgpu.tasks.custom import check_finite
+from sbbgpu.tasks.custom import check_finite, name_actions
 from sbbgpu.tasks.gym import flatten
 
 _TEST_STREAM = 0x7E57 << 48  # keeps test starts apart from those of a run with the same seed
@@ -58,6 +58,14 @@ class Policy(Readable):
     device_: str = "cpu"
     interrupted_: bool = False
 
+    @classmethod
+    def of(cls, tree: Hierarchy, input_names: Sequence[str], n_actions: int) -> Policy:
+        """A policy of a hierarchy with one root, whose programs read the inputs unscaled."""
+        columns, names = Columns(list(input_names), {}), name_actions(n_actions, None)
+        return cls(
+            Model(make_features([0] * len(input_names), 1), tree), columns, names, None, tree
+        )
+
     @property
     def tree(self) -> Hierarchy:
         assert isinstance(self.model_.form, Hierarchy)
@@ -82,7 +90,11 @@ class Policy(Readable):
         roots = np.full(len(rows), self.tree.roots[0], np.int64)
         actions = decide(self._forest, roots, rows, *self._scaling)
         if self.action_values is not None:
-            return self.action_values[actions] if np.ndim(states) == 2 else self.action_values[actions][0]
+            return (
+                self.action_values[actions]
+                if np.ndim(states) == 2
+                else self.action_values[actions][0]
+            )
         return actions if np.ndim(states) == 2 else int(actions[0])
 
     def evaluate(
@@ -155,14 +167,7 @@ class Policy(Readable):
             and population.programs.n_features <= len(specs)
         ):
             raise ValueError("its teams do not match its inputs and actions")
-        if not (
-            np.array_equal(specs["column"], np.arange(len(columns.names)))
-            and (specs["kind"] == SCALED).all()
-            and (np.frexp(specs["spread"])[0] == 0.5).all()
-            and (abs(np.frexp(specs["spread"])[1]) <= 120).all()
-            and (abs(specs["center"]) <= np.finfo(np.float32).max).all()
-            and not columns.categories
-        ):
+        if columns.categories or len(specs) != len(columns.names) or not is_exact(features):
             raise ValueError("its features are not those of a policy")
         if values is not None:
             if values.dtype != np.float32 or values.ndim != 2 or len(values) != len(names):
@@ -208,5 +213,7 @@ class Policy(Readable):
 
 def check_seed(random_state: Any) -> int:
     if not (isinstance(random_state, Integral) and 0 <= int(random_state) < 2**48):
-        raise ValueError(f"random_state must be an integer from 0 to 2**48 - 1, not {random_state!r}")
+        raise ValueError(
+            f"random_state must be an integer from 0 to 2**48 - 1, not {random_state!r}"
+        )
     return int(random_state)

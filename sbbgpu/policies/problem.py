@@ -12,7 +12,6 @@ from sbbgpu.policies.player import Moment, Player, Results, walk
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.teams import Teams
-from sbbgpu.tables.features import FEATURE, SCALED, Features
 from sbbgpu.tasks.control import ControlTask, integers
 
 _N_EXPLORATIONS = 32
@@ -46,20 +45,6 @@ def sample_observations(moments: Iterable[Moment]) -> np.ndarray:
             if len(kept) > 2 and len(kept) * kept[0].size > _SAMPLE_VALUES:
                 kept, stride = kept[::2], 2 * stride
     return np.concatenate(kept)
-
-
-def choose_features(task: ControlTask, observations: np.ndarray, is_scaled: bool) -> Features:
-    """A feature per input. Spreads are powers of two, so that scaling is exact on any device."""
-    specs = np.zeros(len(task.input_names), FEATURE)
-    specs["column"], specs["kind"], specs["spread"] = np.arange(len(specs)), SCALED, 1.0
-    if is_scaled and (scaling := task.scaling()):
-        specs["center"], specs["spread"] = scaling
-    elif is_scaled:
-        mean, deviation = observations.mean(axis=0, dtype=float), observations.std(axis=0, dtype=float)
-        exponents = np.frexp(deviation * 2**0.5)[1].clip(-100, 100) - 1
-        specs["spread"] = np.where(deviation > 0, np.ldexp(1.0, exponents), 1.0)
-        specs["center"] = np.rint(mean / specs["spread"] / 2) * specs["spread"] * 2
-    return Features(specs, np.zeros(0, np.float32))
 
 
 class Problem:
@@ -141,7 +126,9 @@ class _Starts(Arena):
         older = np.delete(everyone, children)
         for players, points in ((children, np.arange(len(self.points))), (older, self._is_new)):
             if len(starts := self.points[points]):
-                results = self._problem.player.play(forest, len(self._below.teams) + players, starts)
+                results = self._problem.player.play(
+                    forest, len(self._below.teams) + players, starts
+                )
                 self._outcomes[np.ix_(players, points)] = self._problem.outcomes(results)
         self._is_new[:] = False
         hosts.has_won[seated] |= forest.has_won[len(self._below.teams.members) :] != 0

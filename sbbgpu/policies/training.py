@@ -21,7 +21,8 @@ from sbbgpu.models.resuming import evolve_safely
 from sbbgpu.policies.player import Player
 from sbbgpu.policies.policy import Policy, check_seed
 from sbbgpu.policies.presets import preset_parameters
-from sbbgpu.policies.problem import Problem, choose_features, explore, sample_observations
+from sbbgpu.policies.problem import Problem, explore, sample_observations
+from sbbgpu.policies.scaling import choose_features
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tasks.catalogue import BUILT_IN, make_task
 
@@ -50,7 +51,7 @@ def train_policy(
 
     Parameters
     ----------
-    task : "truck", "rubik", "acrobot", "tictactoe", a Gymnasium id or environment, or a task object.
+    task : "truck", "rubik", "acrobot", "tictactoe", a Gymnasium id or environment, or an object.
     preset : "auto", or "thesis" for the published algorithm and parameters.
     levels : a number, or "auto" to add levels for as long as they help. None is the preset's.
     time_limit : seconds after which evolution stops. Without one, the seed decides the result.

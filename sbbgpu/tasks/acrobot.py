@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from sbbgpu.evolution.random import uniforms
-from sbbgpu.programs.arithmetic import clean, cos, maximum, minimum, sin
+from sbbgpu.programs.arithmetic import clean, cos, maximum, minimum
 from sbbgpu.programs.tracing import Value, fma, select
-from sbbgpu.tasks.traced import State, TracedTask, flag, wrap
+from sbbgpu.tasks.traced import State, TracedTask, flag, sin, wrap
 
 _DT, _GRAVITY = 0.2, 9.8
 _TOP_SPEEDS = (4 * math.pi, 9 * math.pi)
@@ -64,7 +64,9 @@ class Acrobot(TracedTask):
 
     def finish(self, state: State, steps: Value) -> tuple[Value, Value]:
         is_there = self._progress(state)[1]
-        return select(is_there, fma(steps, -0.5 / self.max_steps, 1.0), state[4] * 0.5), flag(is_there)
+        return select(is_there, fma(steps, -0.5 / self.max_steps, 1.0), state[4] * 0.5), flag(
+            is_there
+        )
 
     def starts(self, rng: np.ndarray, count: int) -> np.ndarray:
         return ((uniforms(rng, 4 * count).reshape(-1, 4) * 2 - 1) * _START).astype(np.float32)

@@ -39,7 +39,9 @@ def _built_in(name: str, options: Mapping[str, Any]) -> ControlTask:
     known = [field.name for field in dataclasses.fields(BUILT_IN[name])]
     for option in options:
         if option not in known:
-            raise ValueError(f"{name} has no option {option!r}; it has {', '.join(known) or 'none'}")
+            raise ValueError(
+                f"{name} has no option {option!r}; it has {', '.join(known) or 'none'}"
+            )
     return BUILT_IN[name](**options)
 
 

@@ -16,7 +16,7 @@ _MAX_STEPS = 1000  # where the environment sets no limit
 
 
 class GymTask(ControlTask):
-    """`make` builds one environment. A state is the number of its environment, then what is seen."""
+    """`make` builds one environment. A state is an environment's number and its observation."""
 
     batch_size = 64
     n_validation = 100
@@ -93,7 +93,9 @@ def _list_actions(space: Any) -> tuple[list[Any], np.ndarray | None]:
         high = np.where(space.bounded_above.ravel(), space.high.ravel(), np.maximum(low, -1) + 2)
         axes = [np.unique(axis.astype(space.dtype)) for axis in np.linspace(low, high, n_levels).T]
     elif isinstance(space, spaces.MultiDiscrete):
-        axes = [first + np.arange(n) for first, n in zip(space.start.flat, space.nvec.flat, strict=True)]
+        axes = [
+            first + np.arange(n) for first, n in zip(space.start.flat, space.nvec.flat, strict=True)
+        ]
     elif isinstance(space, spaces.MultiBinary):
         axes = [np.arange(2)] * int(np.prod(space.shape))
     else:
@@ -103,6 +105,8 @@ def _list_actions(space: Any) -> tuple[list[Any], np.ndarray | None]:
     rows = list(itertools.islice(itertools.product(*axes), _MAX_ACTIONS + 1))
     if len(rows) > _MAX_ACTIONS:  # a fixed sample stands for them
         rng = generator(0)
-        rows = list(zip(*(axis[integers(rng, len(axis), _MAX_ACTIONS)] for axis in axes), strict=True))
+        rows = list(
+            zip(*(axis[integers(rng, len(axis), _MAX_ACTIONS)] for axis in axes), strict=True)
+        )
     values = np.array(rows, np.float32)
     return list(values.astype(space.dtype).reshape(-1, *space.shape)), values

@@ -105,7 +105,7 @@ class Rubik(TracedTask):
         return _scramble(rng, starts.copy(), counts)
 
     def distances(self, starts: np.ndarray) -> np.ndarray:
-        """Two cubes are within two twists if their sets of nearest cubes meet, or hold each other."""
+        """Two cubes are within two twists of each other if they have a neighbour in common."""
         around = starts.astype(np.uint8)[:, np.vstack([np.arange(54), MOVES])]
         keys = np.ascontiguousarray(around).view("V54").ravel()
         names = np.unique(keys, return_inverse=True)[1].reshape(-1, 13)

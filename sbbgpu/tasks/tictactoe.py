@@ -12,10 +12,16 @@ from sbbgpu.programs.tracing import Value, equal, fma, select
 from sbbgpu.tasks.control import integers
 from sbbgpu.tasks.traced import State, TracedTask, flag, total
 
-OPPONENTS = ("random", "greedy", "blocking")  # by skill: the second takes a win, the third blocks too
+OPPONENTS = (
+    "random",
+    "greedy",
+    "blocking",
+)  # by skill: the second takes a win, the third blocks too
 _LINES = ((0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6))
 _CELLS = tuple(
-    f"{row}_{column}" for row in ("top", "middle", "bottom") for column in ("left", "centre", "right")
+    f"{row}_{column}"
+    for row in ("top", "middle", "bottom")
+    for column in ("left", "centre", "right")
 )
 
 

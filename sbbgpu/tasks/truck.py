@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from sbbgpu.evolution.random import uniforms
-from sbbgpu.programs.arithmetic import cos, sin, sqrt
+from sbbgpu.programs.arithmetic import cos
 from sbbgpu.programs.tracing import Value, equal, fma, select
 from sbbgpu.tasks.control import normals
-from sbbgpu.tasks.traced import State, TracedTask, flag, wrap
+from sbbgpu.tasks.traced import State, TracedTask, flag, sin, sqrt, wrap
 
 CAB, SEMI = 6.0, 14.0  # metres; the front wheels travel one per step
 OBSTACLE_X, OBSTACLE_HALF_WIDTH, OBSTACLE_HALF_HEIGHT = 50.0, 5.0, 50.0
@@ -44,7 +44,7 @@ class Truck(TracedTask):
         return (0, 0, 0, 0), (32, 32, 1, 1)
 
     def advance(self, state: State, action: Value, steps: Value) -> tuple[State, Value]:
-        """The thesis's two arctangents turn the cab and semi by atan(sin u / CAB), atan(C / SEMI)."""
+        """The thesis's equations turn the cab by atan(sin u / CAB), the semi by atan(C / SEMI)."""
         x, y, semi, cab = state
         travel = select(equal(action, 1.0), 1.0, math.sqrt(3) / 2)
         along, t = travel * cos(cab - semi), travel * sin(cab - semi) * (1 / SEMI)
