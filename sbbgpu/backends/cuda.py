@@ -1,6 +1,8 @@
 """The CUDA back end: it moves data and launches the kernels, through CuPy."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,13 +14,14 @@ from sbbgpu.backends.cuda_plan import (
     WARP,
     Hardware,
     Tuning,
+    lower_within,
     padded_length,
     plan_launch,
 )
 from sbbgpu.backends.cuda_setup import refuse_fork
 from sbbgpu.backends.measures import MEASURES, Measure
-from sbbgpu.programs.lowering import Jobs, lower
-from sbbgpu.programs.tape import Tape, Target
+from sbbgpu.programs.lowering import Jobs
+from sbbgpu.programs.tape import Tape
 
 _PLACE_THREADS = 256
 _NO_STRAY = np.iinfo(np.uint64).max
@@ -37,13 +40,14 @@ class Cuda:
         )
         self._process = os.getpid()
         self._kernels: dict[str, Any] = {}  # by source
+        self._copies: Any = None  # one stream, since CuPy pools memory by stream
 
     def empty(self, shape: tuple[int, int], dtype: type) -> Array:
-        with self._device():
+        with self.device():
             return self.cupy.empty(shape, dtype)
 
     def place(self, X: Any) -> Array:
-        with self._device():
+        with self.device():
             if is_on_gpu(X):
                 X = self._adopt(X)
                 if X.dtype.kind == "c":
@@ -62,32 +66,25 @@ class Cuda:
             return table
 
     def take(self, table: Array, columns: np.ndarray, points: Array) -> Array:
-        with self._device():
+        with self.device():
             taken = self._zero_table(len(columns), len(points))
             rows = self.cupy.asarray(columns[:, None])
             taken[:, : len(points)] = table[rows, self.cupy.asarray(points)]
             return taken
 
     def fetch(self, array: Array) -> np.ndarray:
-        with self._device():
+        with self.device():
             return array.get()
 
     def nonzero(self, row: Array) -> Array:
-        with self._device():
+        with self.device():
             return self.cupy.flatnonzero(row)
 
     def lower(self, jobs: Jobs) -> Tape:
-        for share in (self.tuning.share, False):
-            tape = lower(jobs, Target(self.tuning.segment_steps, accumulator=True, share=share))
-            if tape.n_slots <= self.hardware.max_slots:
-                return tape
-        raise ValueError(
-            f"a team needs {tape.n_slots} values at once, but the shared memory of {self.name} "
-            f"holds {self.hardware.max_slots}; defer to fewer teams, or use device='cpu'"
-        )
+        return lower_within(jobs, self.tuning, self.hardware.max_slots)
 
     def store(self, tape: Tape, table: Array, out: Array) -> None:
-        with self._device():
+        with self.device():
             if isinstance(out, np.ndarray):
                 self._store_on_host(tape, table, out)
                 return
@@ -97,12 +94,25 @@ class Cuda:
             self._store_on_device(tape, table, out)
 
     def sums(self, tape: Tape, table: Array, measure: Measure, columns: Array) -> np.ndarray:
-        with self._device():
+        with self.device():
             totals = self.cupy.zeros((tape.n_jobs, len(measure.graph)), np.int64)
             self._interpret(tape, table, table.shape[1], MEASURES.index(measure), columns, totals)
             return totals.get()
 
-    def _device(self) -> Any:
+    def free_bytes(self) -> int:
+        with self.device():
+            return int(self.cupy.cuda.runtime.memGetInfo()[0])
+
+    @contextmanager
+    def copying(self) -> Iterator[None]:
+        """Put this thread's work on a stream that runs beside the others, and then wait for it."""
+        with self.device():
+            self._copies = self._copies or self.cupy.cuda.Stream(non_blocking=True)
+            with self._copies:
+                yield
+            self._copies.synchronize()
+
+    def device(self) -> Any:
         refuse_fork(self._process)
         return self.cupy.cuda.Device(self.index)  # a new one, as threads cannot share it
 
@@ -112,7 +122,7 @@ class Cuda:
     def _zero_table(self, n_columns: int, n_points: int) -> Array:
         return self.cupy.zeros((n_columns, padded_length(n_points)), np.float32)
 
-    def _kernel(self, name: str, source: str, shared_bytes: int = 0) -> Any:
+    def kernel(self, name: str, source: str, shared_bytes: int = 0) -> Any:
         if source not in self._kernels:
             module = self.cupy.RawModule(code=source, options=cuda_source.OPTIONS)
             kernel = module.get_function(name)
@@ -132,7 +142,7 @@ class Cuda:
         blocks = min(-(-n_threads // _PLACE_THREADS), 32 * self.hardware.multiprocessors)
         layout = map(np.int64, (chunk.strides[0] // 4, chunk.strides[1] // 4, n_points, n_columns))
         arguments = (chunk, *layout, table[:, start:], np.int64(table.shape[1]), first_stray)
-        self._kernel("place", cuda_source.place_source())((blocks,), (_PLACE_THREADS,), arguments)
+        self.kernel("place", cuda_source.place_source())((blocks,), (_PLACE_THREADS,), arguments)
         if (position := int(first_stray.get()[0])) != _NO_STRAY:
             raise not_finite(start + position // n_columns, position % n_columns)
 
@@ -195,5 +205,5 @@ class Cuda:
             np.int32(first_job),
         )
         source = cuda_source.interpret_source(plan.points, self.tuning.warps)
-        kernel = self._kernel("interpret", source, self.hardware.shared_bytes)
+        kernel = self.kernel("interpret", source, self.hardware.shared_bytes)
         kernel((plan.blocks,), (WARP * plan.warps,), arguments, shared_mem=plan.shared_bytes)

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sbbgpu.programs.tape import Tape
+from sbbgpu.programs.lowering import Jobs, lower
+from sbbgpu.programs.tape import Tape, Target
 
 WARP = 32
 POINTS = (16, 8, 4)  # per thread. More spreads the cost of dispatch; fewer makes slots smaller.
@@ -46,6 +47,18 @@ def padded_length(n_points: int) -> int:
     """The length of a table's rows: whole tiles, of the smallest kind that holds a short row."""
     tile = min((WARP * p for p in POINTS if WARP * p >= n_points), default=LARGEST_TILE)
     return max(1, -(-n_points // tile)) * tile
+
+
+def lower_within(jobs: Jobs, tuning: Tuning, max_slots: int, accumulator: bool = True) -> Tape:
+    """A tape for a GPU whose blocks have room for `max_slots`."""
+    for share in (tuning.share, False):
+        tape = lower(jobs, Target(tuning.segment_steps, accumulator, share))
+        if tape.n_slots <= max_slots:
+            return tape
+    raise ValueError(
+        f"a team needs {tape.n_slots} values at once, but the GPU's shared memory "
+        f"holds {max_slots}; defer to fewer teams, or use device='cpu'"
+    )
 
 
 def plan_launch(

@@ -6,37 +6,33 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sbbgpu.backends.evaluator import relative_weights
-from sbbgpu.evolution.front import FrontPoint, carry_over, make_front
-from sbbgpu.evolution.learner import Learner
+from sbbgpu.backends.placement import Placement
+from sbbgpu.estimators.data import Data, Sample
+from sbbgpu.estimators.inputs import as_rows, checked, to_numbers
+from sbbgpu.evolution.front import FrontPoint
 from sbbgpu.evolution.loop import Observer
-from sbbgpu.evolution.random import generator
-from sbbgpu.evolution.settings import AutoSettings, make_settings
 from sbbgpu.interrupts import catching_interrupt
-from sbbgpu.models.census import take_census
 from sbbgpu.models.checkpoint import Checkpoint
 from sbbgpu.models.container import write_container
 from sbbgpu.models.model import Model
 from sbbgpu.models.storage import Form, to_arrays
-from sbbgpu.programs.stack import Stack
 from sbbgpu.reports.readable import Readable
 from sbbgpu.reports.subject import Outputs, Subject
-from sbbgpu.tables.columns import Columns, as_frame
-from sbbgpu.tables.scaling import scaled_features
+from sbbgpu.tables.columns import Columns
+from sbbgpu.tables.rows import join
 from sbbgpu.tables.store import Store
-from sbbgpu.tasks.losses import Loss
 
 # They describe this process or machine, so a model file leaves them out.
 _LOCAL = {"callback", "checkpoint", "device", "n_jobs", "resume", "scheduler"}
@@ -45,11 +41,14 @@ _UNSAVED = _LOCAL | {"fitness", "initial_programs"}
 
 
 class Training(NamedTuple):
-    """The checked inputs of one fit, without rows of weight 0."""
+    """The checked inputs of one fit. The first four are a `Sample` of `data`."""
 
-    X: Any  # from `Columns.to_numbers`
+    X: Any
     targets: np.ndarray
     weights: np.ndarray
+    positions: np.ndarray
+    data: Data
+    placement: Placement
     is_warm: bool
     deadline: float
     observe: Observer  # also asks for a stop after Ctrl-C
@@ -84,15 +83,22 @@ class BaseSBB(Readable, BaseEstimator):
     max_program_length: int | None = None
     n_registers: int | None = None
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Evolve a model. `X` is an array, a sparse matrix or a data frame.
+    if TYPE_CHECKING:  # fitted, so not parameters
+        model_: Model = field(init=False)
+        _seed: int = field(init=False)
+        device_: str = field(init=False)
+        _front: list[FrontPoint] = field(init=False)
 
-        A fit that fails leaves the estimator as it was.
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Evolve a model. Ctrl-C keeps the best so far; a fit that fails changes nothing.
+
+        `X` is an array, a sparse matrix, a data frame, an HDF5 data set, a Dask array or frame, or
+        a `Store`, which brings its own `y`.
         """
         before = dict(vars(self))
         try:
-            with catching_interrupt() as interrupt:
-                self._train(self._prepare(X, y, sample_weight, interrupt))
+            with catching_interrupt() as interrupt, self._connect() as client:
+                self._train(self._prepare(X, y, sample_weight, client, interrupt))
                 self.interrupted_ = interrupt.is_set()
         except BaseException:
             self.__dict__ = before
@@ -168,9 +174,11 @@ class BaseSBB(Readable, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    def _encode_targets(
-        self, y: np.ndarray, weights: np.ndarray, is_warm: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _learn_targets(self, y: np.ndarray, weights: np.ndarray, is_warm: bool) -> None:
+        """Fix how the targets are encoded."""
+        raise NotImplementedError
+
+    def _encode_targets(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The targets and the weights as the learner takes them."""
         raise NotImplementedError
 
@@ -182,9 +190,8 @@ class BaseSBB(Readable, BaseEstimator):
 
     def _subject(self) -> Subject:
         check_is_fitted(self)
-        outputs, to_numbers = self._name_outputs(), partial(self._to_numbers, reset=False)
         results = (self._census, self.history_, self._front)
-        return Subject(self.model_, self.columns_, outputs, to_numbers, *results)
+        return Subject(self.model_, self.columns_, self._name_outputs(), self._to_numbers, *results)
 
     def _describe_target(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -199,98 +206,95 @@ class BaseSBB(Readable, BaseEstimator):
             parameters["random_state"] = None
         return {k: v.item() if isinstance(v, np.generic) else v for k, v in parameters.items()}
 
-    def _to_numbers(self, X: Any, reset: bool) -> Any:
-        frame = as_frame(X)
-        if frame is None:
-            floats = [np.float64, np.float32]
-            X = check_array(X, "csr", dtype=floats, ensure_all_finite=False, estimator=self)
-        elif 0 in (X := frame).shape:
-            raise ValueError(f"X is empty: it has shape {X.shape}")
-        validate_data(self, X, reset=reset, skip_check_array=True)
+    def _to_numbers(self, X: Any, reset: bool = False) -> Any:
+        rows = as_rows(X)
+        return self._part_to_numbers(rows.read(0, len(rows)), reset)
+
+    def _part_to_numbers(self, part: Any, reset: bool = False) -> Any:
+        part = checked(part)
+        has_names = isinstance(part, pd.DataFrame) or "feature_names_in_" in vars(self)
+        if reset or has_names or part.shape[1] != self.n_features_in_:
+            validate_data(self, part, reset=reset, skip_check_array=True)
         if reset:
-            self.columns_ = Columns.of(X)
-        elif frame is None and self.columns_.categories:
-            raise ValueError("this model reads text columns, so X must be a data frame")
-        return self.columns_.to_numbers(X)
+            self.columns_ = Columns.of(part)
+        return to_numbers(self.columns_, part)
 
-    def _run_model(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        parts = (self._to_numbers(p, False) for p in (X.batches() if isinstance(X, Store) else [X]))
-        return np.hstack([self.model_.run(part, self.device, self.n_jobs) for part in parts])
+    def _run_model(self, X: Any, finish: Callable[[np.ndarray], Any] | None = None) -> np.ndarray:
+        """`finish` of the model's (outputs, rows) results, a part of `X` at a time."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any, interrupt: threading.Event) -> Training:
-        started = time.monotonic()
-        limit = math.inf if self.time_limit is None else self.time_limit
-        if not (isinstance(limit, Real) and limit > 0):
-            raise ValueError(f"time_limit must be a positive number of seconds, not {limit!r}")
-        if not (self.callback is None or callable(self.callback)):
-            raise ValueError(f"callback must be a function or None, not {self.callback!r}")
-        if isinstance(X, Store):
-            y = X.target.read(0, len(X)) if y is None and X.target else y
-            X = X.read(0, len(X))
+        def run(part: Any) -> np.ndarray:
+            results = self.model_.run(self._part_to_numbers(part), self.device, self.n_jobs)
+            return finish(results) if finish else results.T
+
+        results = join(as_rows(X).map(run))
+        return results if finish else results.T
+
+    def _connect(self) -> AbstractContextManager[Any]:
+        if self.scheduler is None:
+            return nullcontext()
+        if not isinstance(self.scheduler, str):
+            raise ValueError("scheduler must be an address, such as client.scheduler.address")
+        if self.preset == "thesis":
+            raise ValueError("scheduler applies only to preset='auto'")
+        try:
+            from sbbgpu.backends.workers import connect
+        except ImportError:
+            raise ImportError('a scheduler needs Dask: pip install ".[dask]"') from None
+        return connect(self.scheduler)
+
+    def _prepare(
+        self, X: Any, y: Any, sample_weight: Any, client: Any, interrupt: threading.Event
+    ) -> Training:
+        deadline = self._deadline()
+        is_warm = self.warm_start and self.__sklearn_is_fitted__()
+        data, sample = self._read(X, y, sample_weight, client, is_warm)
+        settings = self._saved_parameters() | {k: vars(self)[k] for k in _UNSAVED - _LOCAL}
+        start = [self.history_, self.n_instructions_] if is_warm else []
+        rest = data.check(self.columns_, self.checkpoint is not None)
+        contents = [*sample, self.columns_.describe(), *rest, *start]
+        checkpoint = Checkpoint(self.checkpoint, self.resume, self._seed, settings, contents)
+        self._seed = checkpoint.seed
+        placement, observe = Placement(self.device, self.n_jobs, client), self._observer(interrupt)
+        return Training(*sample, data, placement, is_warm, deadline, observe, checkpoint, interrupt)
+
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any, client: Any, is_warm: bool
+    ) -> tuple[Data, Sample]:
+        """Check the data and, unless `is_warm`, start afresh from its columns and its target."""
+        y = X.target if y is None and isinstance(X, Store) else y
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        is_warm = self.warm_start and self.__sklearn_is_fitted__()
-        X = self._to_numbers(X, reset=not is_warm)
-        name = getattr(y, "name", None)
+        data = Data(X, y, sample_weight, self.working_rows, is_classifier(self), client)
+        part, labels, weights, positions = data.read_sample()
+        numbers = self._part_to_numbers(part, reset=not is_warm)
+        if isinstance(X, Store) and not is_warm:
+            self.columns_ = replace(X.columns, categories=self.columns_.categories)
+        name = None if hasattr(y, "chunks") else getattr(y, "name", None)  # not a path or a hash
         self.target_name_: str | None = None if name is None else str(name)
-        given, y = y, column_or_1d(y, warn=True)
-        check_consistent_length(X, y)
-        # Among a list's strings, NumPy has turned NaN into the text "nan".
-        if (missing := pd.isna(np.asarray(given, object) if y.dtype.kind in "SU" else y)).any():
-            raise ValueError(f"y is missing (NaN) in row {missing.argmax()}")
-        targets, weights = self._encode_targets(y, _check_weights(sample_weight, len(y)), is_warm)
-        if not (kept := _check_weights(weights, len(y)) > 0).all():
-            X, targets, weights = X[kept], targets[kept], weights[kept]
+        self._learn_targets(labels, weights, is_warm)
+        targets, weights = self._encode_targets(labels, weights)
+        self.history_: list[dict[str, Any]] = list(self.history_) if is_warm else []
         if not is_warm:
             rng = check_random_state(self.random_state)
-            self._seed: int = int(rng.randint(2**53, dtype=np.int64))
-        self.history_: list[dict[str, Any]] = list(self.history_) if is_warm else []
+            self._seed = int(rng.randint(2**53, dtype=np.int64))
+        return data, Sample(numbers, targets, weights, positions).weighty()
+
+    def _deadline(self) -> float:
+        limit = math.inf if self.time_limit is None else self.time_limit
+        if not (isinstance(limit, Real) and limit > 0):
+            raise ValueError(f"time_limit must be a positive number of seconds, not {limit!r}")
+        return time.monotonic() + limit
+
+    def _observer(self, interrupt: threading.Event) -> Observer:
+        if not (self.callback is None or callable(self.callback)):
+            raise ValueError(f"callback must be a function or None, not {self.callback!r}")
 
         def observe(record: dict[str, Any]) -> bool:
             self.history_.append(record)
             return bool(self.callback and self.callback(dict(record))) or interrupt.is_set()
 
-        settings = self._saved_parameters() | {k: vars(self)[k] for k in _UNSAVED - _LOCAL}
-        data = [X, targets, weights, self.columns_.names, self.history_]
-        checkpoint = Checkpoint(self.checkpoint, self.resume, self._seed, settings, data)
-        self._seed = checkpoint.seed
-        return Training(
-            X, targets, weights, is_warm, started + limit, observe, checkpoint, interrupt
-        )
-
-    def _train_stacks(self, training: Training, loss: Loss) -> None:
-        settings = make_settings(AutoSettings, vars(self))
-        start = None
-        if training.is_warm:
-            if not isinstance(self.model_.form, Stack):
-                raise ValueError("warm_start cannot change the preset")
-            features, start = self.model_.features, self.model_.form
-            if start.n_instructions > settings.max_instructions or start.n_levels > settings.levels:
-                raise ValueError("warm_start cannot shrink a model: use select, or fit afresh")
-            X = features.compute(training.X)
-        else:
-            n_classes = loss.n_outputs if loss.n_outputs > 1 else 0
-            features, X = scaled_features(training.X, self.columns_, training.targets, n_classes)
-        learner = Learner(
-            X, training.targets, training.weights, loss,
-            settings, generator(self._seed), self.device, self.n_jobs,
-        )  # fmt: skip
-        candidates = learner.fit(start, training.deadline, training.observe)
-        front, chosen = make_front(
-            carry_over(self._front, start, candidates) if start else candidates
-        )
-        self._front: list[FrontPoint] = front
-        self.model_: Model = Model(features, front[chosen].stack)
-        self.device_ = learner.device
-        labels = training.targets if loss.n_outputs > 1 else None
-        self._census = take_census(features, [point.stack for point in front], training.X, labels)
-
-
-def _check_weights(weights: Any, n_rows: int) -> np.ndarray:
-    weights = np.asarray(1.0 if weights is None else weights, np.float64)
-    if weights.shape not in ((), (n_rows,)):
-        raise ValueError(f"sample_weight must have shape ({n_rows},), not {weights.shape}")
-    return np.ones(n_rows) * relative_weights(weights)
+        return observe

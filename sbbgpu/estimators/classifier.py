@@ -9,6 +9,7 @@ from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 
 from sbbgpu.estimators.base import Training
+from sbbgpu.estimators.stacks import StackSBB
 from sbbgpu.estimators.thesis import ThesisSBB
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.reports.subject import Outputs
@@ -18,7 +19,7 @@ MAX_CLASSES = 1000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SBBClassifier(ClassifierMixin, ThesisSBB):
+class SBBClassifier(ClassifierMixin, ThesisSBB, StackSBB):
     """A classifier made of evolved programs that bid in teams.
 
     Parameters
@@ -55,44 +56,58 @@ class SBBClassifier(ClassifierMixin, ThesisSBB):
 
     def predict(self, X: Any) -> np.ndarray:
         """The class of each row. Of equal scores or bids, the first wins."""
-        result = self._run_model(X)
-        return self.classes_[result[0] if self._chooses else result.argmax(axis=0)]
+        return self._run_model(X, self._to_classes)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """A softmax of the scores, as (rows, classes). The thesis preset gives only 0 and 1."""
-        result = self._run_model(X).T
+        return self._run_model(X, self._to_probabilities)
+
+    def _to_classes(self, results: np.ndarray) -> np.ndarray:
+        return self.classes_[results[0] if self._chooses else results.argmax(axis=0)]
+
+    def _to_probabilities(self, results: np.ndarray) -> np.ndarray:
         if self._chooses:
-            return (result == np.arange(len(self.classes_))).astype(np.float64)
-        return softmax(result.astype(np.float64, order="C"), axis=1)
+            return (np.arange(len(self.classes_)) == results.T).astype(np.float64)
+        return softmax(results.T.astype(np.float64, order="C"), axis=1)
 
     @property
     def _chooses(self) -> bool:
         return isinstance(self.model_.form, Hierarchy)
 
-    def _encode_targets(
-        self, y: np.ndarray, weights: np.ndarray, is_warm: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _learn_targets(self, y: np.ndarray, weights: np.ndarray, is_warm: bool) -> None:
         if not is_warm:
             self.classes_: np.ndarray = _find_classes(y)
-        labels = pd.Index(self.classes_.tolist(), object).get_indexer(pd.Index(y.tolist(), object))
-        if labels.min() < 0:
-            raise ValueError(f"warm_start cannot add the class {y.item(labels.argmin())!r}")
         if isinstance(self.class_weight, dict):
-            factors = _class_factors(self.class_weight, self.classes_)
+            self._factors = _class_factors(self.class_weight, self.classes_)
         elif self.class_weight == "balanced":
-            totals = np.bincount(labels, weights)
-            factors = 1 / np.where(totals > 0, totals, 1)
+            totals = np.bincount(self._labels(y), weights, len(self.classes_))
+            self._factors = 1 / np.where(totals > 0, totals, 1)
         elif self.class_weight is None:
-            return labels, weights
+            self._factors = np.ones(len(self.classes_))
         else:
             raise ValueError(
                 f"class_weight must be 'balanced', a dict or None, not {self.class_weight!r}"
             )
-        return labels, weights * factors[labels]
+
+    def _encode_targets(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        labels = self._labels(y)
+        return labels, weights * self._factors[labels]
+
+    def _labels(self, y: np.ndarray) -> np.ndarray:
+        """Each row's position in `classes_`."""
+        codes, distinct = pd.factorize(y)
+        known = pd.Index(self.classes_.tolist(), object)
+        labels = known.get_indexer(pd.Index(distinct.tolist(), object))
+        if labels.min() < 0:
+            raise ValueError(f"warm_start cannot add the class {distinct.item(labels.argmin())!r}")
+        return labels[codes]
+
+    def _loss(self) -> LogLoss:
+        return LogLoss(len(self.classes_))
 
     def _train(self, training: Training) -> None:
         if self.preset == "auto":
-            self._train_stacks(training, LogLoss(len(self.classes_)))
+            self._train_stacks(training)
         elif self.preset == "thesis":
             if isinstance(self.class_weight, dict):
                 raise ValueError("preset='thesis' weighs all classes equally; drop class_weight")

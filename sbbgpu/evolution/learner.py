@@ -1,96 +1,111 @@
 """The default learner: its data, its searches, and the record of what they found."""
 
+import threading
 import time
+from collections.abc import Callable
+from contextlib import closing
 
 import numpy as np
 
-from sbbgpu.backends.devices import choose_backend
+from sbbgpu.backends.backend import Backend
+from sbbgpu.backends.cpu import Cpu
+from sbbgpu.backends.placement import Placement
 from sbbgpu.backends.threads import count_threads, run_all
 from sbbgpu.evolution.front import Candidate
 from sbbgpu.evolution.growth import Growth
+from sbbgpu.evolution.journal import Finding, Journal
 from sbbgpu.evolution.loop import Observer
-from sbbgpu.evolution.planning import (
-    Stage,
-    hold_out,
-    upkeep,
-)
-from sbbgpu.evolution.random import spawn, uniforms
+from sbbgpu.evolution.planning import Stage, upkeep
+from sbbgpu.evolution.random import generator, spawn
 from sbbgpu.evolution.search import Effort, Search, Seat
 from sbbgpu.evolution.settings import AutoSettings
-from sbbgpu.evolution.stages import grow
+from sbbgpu.evolution.supply import Supply
 from sbbgpu.programs.stack import Members, Stack
 from sbbgpu.tasks.losses import Loss
-from sbbgpu.tasks.residuals import Residuals, Sheet
+from sbbgpu.tasks.residuals import Residuals
 
 
 class Learner:
-    """One fit of float32 features `X` to `targets`, with positive `weights`."""
+    """One fit. It replays the rounds that `journal` already has, and adds the others to it."""
 
     def __init__(
         self,
-        X: np.ndarray,
-        targets: np.ndarray,
-        weights: np.ndarray,
+        supply: Supply,
         loss: Loss,
         settings: AutoSettings,
-        rng: np.ndarray,
-        device: str,
-        n_jobs: int | None,
+        seed: int,
+        journal: Journal,
+        observe: Observer,
+        interrupt: threading.Event,
     ) -> None:
-        self.settings, self.rng, self.loss = settings, rng, loss
-        self.n_rows, self.n_features = X.shape
-        self.n_threads = count_threads(n_jobs)
-        backend = choose_backend(device, self.n_threads, X)
-        self.device = backend.name
-        sheet, features, noise = Sheet(backend, loss), backend.place(X), uniforms(rng, len(X))
-        self.runs = [
-            Residuals(sheet, features, targets, weights, mask, noise)
-            for mask in hold_out(rng, targets, loss.n_outputs)
-        ]
+        self.supply, self.loss, self.settings, self.seed = supply, loss, settings, seed
+        self.journal, self.observe, self.interrupt = journal, observe, interrupt
+        self.n_rows, self.n_features = supply.n_rows, supply.n_features
         # A round has a seat per output, and two for a lone output, so a second core has work.
         self.outputs = list(range(loss.n_outputs)) * (1 if loss.n_outputs > 1 else 2)
-        self.n_searches = len(self.outputs) * len(self.runs)
-        self.search_backend = choose_backend(device, max(1, self.n_threads // self.n_searches), X)
-        self.candidates: list[Candidate] = []
-        self.is_stopped = False
+        self._n_observed = 0
 
-    def fit(self, start: Stack | None, deadline: float, observe: Observer) -> list[Candidate]:
-        """Every state that the delivered run went through, from nothing or from `start`."""
-        self.observe = observe
-        grow(self, start, deadline)
+    def fit(self, placement: Placement, plan: Callable[["Learner"], None]) -> list[Candidate]:
+        """Let `plan` run its stages, and return every state that the delivered run went through.
+
+        If the device fails, all starts again on what is left, and catches up through the journal.
+        """
+        self.n_threads = count_threads(placement.n_jobs)
+
+        def attempt(backend: Backend, room: int) -> None:
+            self.device, self.rng = backend.name, generator(self.seed)
+            self.candidates: list[Candidate] = []
+            self.is_stopped, self._n_stages, self._n_rounds, self._set_work = False, 0, 0, 0.0
+            self.runs: list[Residuals] = []  # this and the next free a failed attempt's tables
+            self.growths: list[Growth] = []
+            with closing(self.supply.cycle(backend, room, self.loss, self.rng)) as self._sets:
+                self.runs = next(self._sets)
+                self.n_searches = len(self.outputs) * len(self.runs)
+                n_each = max(1, self.n_threads // self.n_searches)
+                self.search_backend = Cpu(n_each) if isinstance(backend, Cpu) else backend
+                plan(self)
+
+        placement.run(attempt, self.n_rows)
         return self.candidates
 
     def begin(self, stage: Stage, start: Stack | None, budget: float, deadline: float) -> None:
         """Start each run afresh, or from `start`, with `budget` work to spend."""
         self.stage, self.work, self.budget, self.deadline = stage, 0.0, budget, deadline
+        self._n_stages += 1
         sizes = (self.settings.max_team_size, self.settings.max_program_length)
         self.growths = [
             Growth(run, stage.max_size, stage.max_levels, *sizes, start) for run in self.runs
         ]
 
     def progress(self) -> float:
-        is_over = self.is_stopped or time.monotonic() >= self.deadline
-        return 1.0 if is_over else self.work / self.budget
+        now, journal = (self._n_stages, self._n_rounds), self.journal
+        if self._n_rounds == len(journal.rounds) and time.monotonic() >= self.deadline:
+            journal.timeouts.add(now)
+        return 1.0 if self.is_stopped or now in journal.timeouts else self.work / self.budget
 
     def search(
         self, seats: list[tuple[Growth, Seat]], effort: Effort
     ) -> list[tuple[Growth, Seat, Members]]:
         """Search the seats side by side. Each has its own generator, so threads change nothing."""
+        if self.supply.is_due(self._set_work, self.growths[0].size):
+            self._renew()
         searches = [
             (growth, Search(self.search_backend, growth.residuals, seat, effort, spawn(self.rng)))
             for growth, seat in seats
         ]
-        found: dict[Search, Members] = {}
-
-        def work(task: tuple[Growth, Search]) -> None:
-            growth, search = task
-            if time.monotonic() < self.deadline:
-                found[search] = search.run(growth.usage)
-
-        run_all(work, searches, self.n_threads)
-        for _, search in searches:
-            self.work += search.work + upkeep(self.n_rows, self.loss.n_outputs)
-        return [(growth, s.seat, found[s]) for growth, s in searches if found.get(s)]
+        if self._n_rounds < len(self.journal.rounds):
+            findings = self.journal.rounds[self._n_rounds]
+            if len(findings) != len(seats):
+                raise ValueError("the checkpoint does not match this run")
+        else:
+            findings = self._run(searches)
+            if not self.interrupt.is_set():  # or the round may be incomplete
+                self.journal.rounds.append(findings)
+        self._n_rounds += 1
+        for finding in findings:
+            work = finding.work + upkeep(self.n_rows, self.loss.n_outputs)
+            self.work, self._set_work = self.work + work, self._set_work + work
+        return [(*pair, f.members) for pair, f in zip(seats, findings, strict=True) if f.members]
 
     def report(self) -> float:
         """Record the delivered run's state with the held-out loss of all runs, and return that."""
@@ -104,5 +119,25 @@ class Learner:
         state = (tuple(first.voters), tuple(first.offsets))
         self.candidates.append(Candidate(first.size, first.n_levels, loss, 1 - miss, *state))
         record = {"stage": self.stage.name, "level": first.n_levels, "n_instructions": first.size}
-        self.is_stopped |= self.observe(record | {"loss": loss, "score": 1 - miss})
+        if len(self.candidates) > self._n_observed:  # a failed attempt has told the earlier ones
+            self._n_observed += 1
+            self.is_stopped |= self.observe(record | {"loss": loss, "score": 1 - miss})
         return loss
+
+    def _run(self, searches: list[tuple[Growth, Search]]) -> list[Finding]:
+        findings = [Finding((), 0.0)] * len(searches)
+
+        def work(index: int) -> None:
+            growth, search = searches[index]
+            if time.monotonic() < self.deadline and not self.interrupt.is_set():
+                findings[index] = Finding(search.run(growth.usage), search.work)
+
+        run_all(work, range(len(searches)), self.n_threads)
+        return findings
+
+    def _renew(self) -> None:
+        """Move the stacks to the next working set."""
+        self.runs, self._set_work = next(self._sets), 0.0
+        for growth, run in zip(self.growths, self.runs, strict=True):
+            run.spread, growth.residuals = growth.residuals.spread, run
+            run.reset(growth.voters, growth.offsets)

@@ -4,18 +4,27 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from sbbgpu.backends.evaluator import Evaluator
+from sbbgpu.backends.backend import Backend
+from sbbgpu.backends.cpu import Cpu, zero_table
+from sbbgpu.backends.cuda import Cuda
+from sbbgpu.backends.devices import choose_backend
+from sbbgpu.backends.streamed import Streamed
+from sbbgpu.backends.threads import run_all
 from sbbgpu.programs.encoding import FEATURE
 from sbbgpu.programs.hierarchy import Hierarchy
+from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.stack import Stack
+from sbbgpu.programs.tape import Tape
+from sbbgpu.programs.teams import Teams, as_indices
 from sbbgpu.tables.features import Features
 
-_CHUNK_VALUES = 1 << 24
+_TILE, _BLOCK_VALUES = 1024, 1 << 17  # on the CPU, a block's features stay in the cache
+_GPU_VALUES = 1 << 26
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,20 +43,49 @@ class Model:
         code["source"][reads] = used.searchsorted(code["source"][reads])
         return self.features[used if len(used) else np.arange(1)], Programs(code)
 
+    @cached_property
+    def _jobs(self) -> Jobs:
+        form, code = self.form, self._compact[1].code
+        if isinstance(form, Stack):
+            return Jobs.bids(code)
+        teams = Teams.of(form.teams, len(code))
+        actions = teams.check_actions(form.actions, len(code))[teams.members]
+        roots = as_indices(form.roots, "roots", 0, len(teams))
+        return Jobs(code, ~roots, teams.members, teams.starts, actions)
+
+    @cached_property
+    def _tapes(self) -> dict[str, Tape]:
+        """By device."""
+        return {}
+
     def run(self, X: Any, device: str, n_jobs: int | None) -> np.ndarray:
         """Scores (outputs, rows) or choices (1, rows), from the result of `Columns.to_numbers`."""
-        form, (features, programs) = self.form, self._compact
-        step = max(1, _CHUNK_VALUES // len(features))
-        parts = []
-        for start in range(0, X.shape[0], step):
-            evaluator = Evaluator(features.compute(X[start : start + step]), device, n_jobs)
-            if isinstance(form, Stack):
-                parts.append(evaluator.bids(programs))
-            else:
-                parts.append(
-                    evaluator.choices(programs, form.teams, form.actions, roots=form.roots)
-                )
-        return np.concatenate(parts, axis=1)
+        backend, features, n_rows = choose_backend(device, n_jobs, X), self._compact[0], X.shape[0]
+        if backend.name not in self._tapes:
+            self._tapes[backend.name] = backend.lower(self._jobs)
+        tape = self._tapes[backend.name]
+        out = np.empty(
+            (tape.n_jobs, n_rows), np.float32 if isinstance(self.form, Stack) else np.int32
+        )
+        runner: Backend
+        if isinstance(backend, Cuda):
+            step, runner, n_threads = max(1, _GPU_VALUES // len(features)), Streamed(backend), 1
+        else:
+            step = max(1, _BLOCK_VALUES // len(features) // _TILE) * _TILE
+            n_threads = cast(Cpu, backend).n_threads
+            runner = backend if n_rows <= step else Cpu(1)
+
+        def work(start: int) -> None:
+            block = X[start : start + step] if n_rows > step else X
+            table = zero_table(len(features), block.shape[0])
+            features.fill(block, table)
+            runner.store(tape, table, out[:, start : start + step])
+
+        if n_rows <= step:
+            work(0)
+        else:
+            run_all(work, range(0, n_rows, step), n_threads)
+        return out
 
     def importances(self, n_columns: int) -> np.ndarray:
         """Each column's share of the teams' gains; in a hierarchy, of the instructions' reads."""

@@ -37,7 +37,10 @@ def plain_features(X: Any, columns: Columns, targets: np.ndarray, n_classes: int
 def scaled_features(
     X: Any, columns: Columns, targets: np.ndarray, n_classes: int
 ) -> tuple[Features, np.ndarray]:
-    """Features of about unit size, and their training values. `n_classes` is 0 for regression."""
+    """Features of about unit size. `n_classes` is 0 for regression.
+
+    The first ones are rates. Their (rows, rates) training values, without leaks, come second.
+    """
     specs, varies, has_gaps = _measure(X, _usable(X, targets, n_classes))
     numeric = specs[varies & ~np.isin(specs["column"], list(columns.categories))]
     # Float32 is fine enough for all but the likes of time stamps.
@@ -78,7 +81,7 @@ def scaled_features(
     )
     rates = np.concatenate(tables, dtype=np.float32)
     features = Features(chosen if len(chosen) else specs[:1], rates, numeric["column"][is_rounded])
-    matrix = features.compute(X)
+    matrix = np.zeros((X.shape[0], len(rated)), np.float32)
     for index, (present, values) in enumerate(unleaked):
         matrix[present, index] = values
     return features, matrix

@@ -223,7 +223,7 @@ class _Writer:
             stored = np.ascontiguousarray(values, data.dtype)
         if stored.dtype != values.dtype and not np.array_equal(stored, values, equal_nan=True):
             raise ValueError(f"{name} does not fit the first batch's type, {data.dtype}")
-        self.digest.update(stored)
+        self.digest.update(stored.data)
         data.resize(len(data) + len(stored), axis=0)
         data[len(data) - len(stored) :] = stored
 

@@ -113,6 +113,8 @@ class Residuals:
             rows[[_TEMPERED, _JUDGED]].sum(axis=1, dtype=float) / self._row_weight
         )
         self.spread = 1.0
+        points = np.flatnonzero(held_out if held_out.any() else ~held_out)
+        self._judged = (points, targets[points], weights[points])
 
     def reset(self, voters: Sequence[Voter], offsets: Sequence[float]) -> None:
         """Set the scores to those of a whole stack."""
@@ -132,6 +134,12 @@ class Residuals:
         """
         sums = self._totals(self.sheet.value, _TEMPERED) + self._totals(self.sheet.miss, _JUDGED)
         return np.array([sums, self._judged_weights])
+
+    def held_out(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The (outputs, points) scores, targets and weights of the points that `judge` uses."""
+        points, targets, weights = self._judged
+        scores = self.backend.take(self.table, FIRST_SCORE + np.arange(self.loss.n_outputs), points)
+        return self.backend.fetch(scores)[:, : len(points)], targets, weights
 
     def sample(self, output: int, old: Voter | None, size: int, shuffle: np.ndarray) -> Sample:
         """Draw about `size` points or fewer, for a voter to replace `old`. It is thread-safe.

@@ -12,6 +12,20 @@ from tests.emulation.arrays import DeviceArray
 from tests.emulation.kernels import Kernel
 
 
+class _Stream:
+    def __init__(self, thread):
+        self._thread = thread
+
+    def __enter__(self):
+        self._thread.n_streams = getattr(self._thread, "n_streams", 0) + 1
+
+    def __exit__(self, *fault):
+        self._thread.n_streams -= 1
+
+    def synchronize(self):
+        pass
+
+
 class EmulatedGpu:
     """Two small GPUs, which keep a record of their launches and transfers."""
 
@@ -24,6 +38,8 @@ class EmulatedGpu:
         self.edit = lambda source: source  # may plant a fault in the kernels
         self.shared_bytes = 227 * 1024
         self.largest_allocation = 2**40  # bytes; anything larger is out of memory
+        self.free_bytes = 2**30
+        self.side_uploads = []  # those of the uploads that were made on a stream of their own
         self.launches, self.uploads, self.downloads = [], [], []
         self._thread = threading.local()
         properties = {"name": b"Emulated GPU", "totalGlobalMem": 2**30, "major": 9, "minor": 0}
@@ -32,10 +48,16 @@ class EmulatedGpu:
             getDeviceCount=lambda: 2,
             getDeviceProperties=lambda index: properties,
             driverGetVersion=lambda: 12040,
+            memGetInfo=lambda: (self.free_bytes, 2**30),
             deviceSynchronize=lambda: None,
         )
         nvrtc = SimpleNamespace(getVersion=lambda: (12, 9))
-        self.cuda = SimpleNamespace(runtime=runtime, nvrtc=nvrtc, Device=self._device)
+        self.cuda = SimpleNamespace(
+            runtime=runtime,
+            nvrtc=nvrtc,
+            Device=self._device,
+            Stream=lambda non_blocking: _Stream(self._thread),
+        )
 
     @property
     def current(self):
@@ -87,6 +109,8 @@ class EmulatedGpu:
             return values if values.device.id == self.current else self.copy(values.memory)
         array = self.copy(values)
         self.uploads.append(values.nbytes)
+        if getattr(self._thread, "n_streams", 0):
+            self.side_uploads.append(values.nbytes)
         return array
 
     def from_dlpack(self, array):

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 from sbbgpu.models import model as model_module
-from sbbgpu.tables import features, scaling
+from sbbgpu.tables import features, rows, scaling
 from tests.problems import assert_same_model, messy_problem, outputs, problem, quick
 
 each_stack = pytest.mark.parametrize("kind", ["auto", "regression"])
@@ -114,9 +114,12 @@ def test_chunks_do_not_change_predictions(kind, monkeypatch):
     X, y = problem(kind)
     model = quick(kind).fit(X, y)
     expected = outputs(model, X)
-    monkeypatch.setattr(model_module, "_CHUNK_VALUES", 100)
+    monkeypatch.setattr(rows, "BATCH_VALUES", 400)
+    monkeypatch.setattr(model_module, "_TILE", 32)
+    monkeypatch.setattr(model_module, "_BLOCK_VALUES", 1)
     monkeypatch.setattr(features, "BLOCK_VALUES", 30)
-    np.testing.assert_array_equal(outputs(model, X), expected)
+    for same in (X, np.asfortranarray(X), np.repeat(X, 2, axis=1)[:, ::2], sparse.csr_array(X)):
+        np.testing.assert_array_equal(outputs(model, same), expected)
 
 
 @each_stack

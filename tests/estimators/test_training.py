@@ -179,7 +179,7 @@ def test_warm_start_may_miss_a_class_but_not_add_one(preset):
         ("auto", {"preset": "best"}, "preset must be"),
         ("regression", {"preset": "thesis"}, "only preset='auto'"),
         ("auto", {"max_instructions": 1}, "max_instructions must be an integer from 2"),
-        ("auto", {"levels": 1.5}, "levels must be an integer"),
+        ("auto", {"levels": 1.5}, "levels must be .*an integer"),
         ("auto", {"effort": np.nan}, "effort must be a number"),
         ("auto", {"time_limit": 0}, "time_limit must be"),
         ("auto", {"time_limit": "1h"}, "time_limit must be"),

@@ -1,0 +1,171 @@
+"""The Dask back end: each table's points are spread over the workers, and stay there."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+import weakref
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import numpy as np
+
+from sbbgpu.backends.backend import Backend
+from sbbgpu.backends.cpu import Cpu
+from sbbgpu.backends.cuda_plan import Tuning, lower_within
+from sbbgpu.backends.measures import MEASURES, Measure
+from sbbgpu.backends.shard import Handle, pack
+from sbbgpu.backends.workers import WorkerLost, Workers
+from sbbgpu.programs.lowering import Jobs
+from sbbgpu.programs.tape import Tape
+
+_MAX_LOSSES = 20
+
+
+def run_on_cluster(
+    attempt: Callable[[Backend, int], None],
+    client: Any,
+    device: str,
+    n_jobs: int | None,
+    n_points: int,
+) -> None:
+    """Call `attempt(backend, room)`, and again on the workers of the day whenever one is lost."""
+    for n_losses in itertools.count(1):
+        try:
+            with closing(Workers(client, device, n_jobs, n_points)) as workers:
+                cluster = Cluster(workers)
+                return attempt(cluster, cluster.room)
+        except WorkerLost as error:
+            if n_losses == _MAX_LOSSES:
+                raise
+            warnings.warn(f"{error}; the fit goes on with the others", stacklevel=2)
+
+
+class _Points(int):
+    """A number of points that knows each worker's share, so that a shape is a whole layout."""
+
+    counts: list[int]
+    places: np.ndarray | None = None  # where each point lies, if not in the workers' order
+
+    @classmethod
+    def of(cls, counts: Any) -> _Points:
+        points = cls(sum(counts))
+        points.counts = list(map(int, counts))
+        return points
+
+    @property
+    def ends(self) -> np.ndarray:
+        return np.cumsum([0, *self.counts])
+
+
+class _Key:
+    """The name of an array on the workers. They drop the array when this is collected."""
+
+    def __init__(self, workers: Workers, number: int) -> None:
+        self.number = number
+        weakref.finalize(self, workers.tell, [("drop", number)] * len(workers))
+
+
+@dataclass(frozen=True, eq=False)
+class _Spread:
+    """A table or some of its rows, or with `rows=None` a list of a table's points."""
+
+    key: _Key
+    points: _Points
+    rows: range | int | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.rows), self.points) if isinstance(self.rows, range) else (self.points,)
+
+    @property
+    def handle(self) -> Handle:
+        rows = self.rows
+        index = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+        return self.key.number, slice(None) if index is None else index
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: int | slice) -> _Spread:
+        assert isinstance(self.rows, range)
+        return replace(self, rows=self.rows[index])
+
+
+class Cluster:
+    """The `Backend` for Dask workers. Tapes travel to them, and integer sums come back."""
+
+    name = "dask"
+
+    def __init__(self, workers: Workers) -> None:
+        self.workers, self._numbers = workers, itertools.count()
+        gpus = workers.ask("describe")
+        self._slots = [gpu[1] for gpu in gpus if gpu]
+        rooms = (
+            gpu[0] if gpu else memory for gpu, memory in zip(gpus, workers.memory, strict=True)
+        )
+        self.room = len(workers) * min(rooms)
+
+    def empty(self, shape: tuple[int, int], dtype: type) -> _Spread:
+        table = self._table(*shape)
+        calls = [("empty", table.key.number, shape[0], n, dtype) for n in table.points.counts]
+        self.workers.tell(calls)
+        return table
+
+    def place(self, X: Any) -> _Spread:
+        """`X` may be a Dask array, which then goes from worker to worker."""
+        table = self._table(X.shape[1], X.shape[0])
+        parts = [X[start:stop] for start, stop in itertools.pairwise(table.points.ends.tolist())]
+        if dask.is_dask_collection(X):
+            self.workers.place(table.key.number, parts)
+        else:
+            self.workers.tell([("place", table.key.number, part) for part in parts])
+        return table
+
+    def take(self, table: _Spread, columns: np.ndarray, points: Any) -> _Spread:
+        shares: list[Any]
+        if isinstance(points, _Spread):
+            taken = self._table(len(columns), points.points)
+            shares = [points.key.number] * len(self.workers)
+        else:
+            ends, places = table.points.ends, table.points.places
+            points = points if places is None else places[points]
+            owners = ends.searchsorted(points, "right") - 1
+            shares = [points[owners == i] - start for i, start in enumerate(ends[:-1])]
+            taken = self._table(len(columns), _Points.of(list(map(len, shares))))
+            if (np.diff(owners) < 0).any():
+                taken.points.places = owners.argsort(kind="stable").argsort()
+        self.workers.tell([("take", taken.key.number, table.handle, columns, s) for s in shares])
+        return taken
+
+    def fetch(self, array: _Spread) -> np.ndarray:
+        """The values of a table, or of some of its rows."""
+        parts = zip(self.workers.ask("fetch", array.handle), array.points.counts, strict=True)
+        values = np.concatenate([part[..., :n] for part, n in parts if n], axis=-1)
+        return values if array.points.places is None else values[..., array.points.places]
+
+    def nonzero(self, row: _Spread) -> _Spread:
+        key = _Key(self.workers, next(self._numbers))
+        return _Spread(key, _Points.of(self.workers.ask("nonzero", key.number, row.handle)))
+
+    def lower(self, jobs: Jobs) -> Tape:
+        if not self._slots:
+            return Cpu().lower(jobs)
+        # A GPU runs a tape that suits a CPU, but a CPU has no accumulator.
+        return lower_within(jobs, Tuning(), min(self._slots), len(self._slots) == len(self.workers))
+
+    def store(self, tape: Tape, table: _Spread, out: _Spread) -> None:
+        self.workers.tell([("store", pack(tape), table.handle, out.handle)] * len(self.workers))
+
+    def sums(self, tape: Tape, table: _Spread, measure: Measure, columns: _Spread) -> np.ndarray:
+        call = ("sums", pack(tape), table.handle, MEASURES.index(measure), columns.handle)
+        return np.asarray(sum(self.workers.ask(*call)))
+
+    def _table(self, n_rows: int, n_points: int) -> _Spread:
+        if not isinstance(n_points, _Points):
+            n_workers = len(self.workers)
+            n_points = _Points.of(np.diff(np.arange(n_workers + 1) * n_points // n_workers))
+        return _Spread(_Key(self.workers, next(self._numbers)), n_points, range(n_rows))

@@ -1,0 +1,84 @@
+"""`Shard`: one Dask worker's points, and its own evaluator. `cluster.py` drives it."""
+
+import functools
+import pickle
+from typing import Any
+
+import numpy as np
+
+from sbbgpu.backends.backend import Array
+from sbbgpu.backends.cuda import Cuda
+from sbbgpu.backends.devices import choose_backend
+from sbbgpu.backends.measures import MEASURES
+from sbbgpu.programs.tape import STEP, Tape
+
+Handle = tuple[int, Any]  # an array's key, and an index or a slice of its rows
+PackedTape = tuple[bytes, bytes, int]
+
+
+def pack(tape: Tape) -> PackedTape:
+    """Bytes are pickled many times faster than an array of records."""
+    return tape.steps.tobytes(), tape.segments.tobytes(), tape.n_slots
+
+
+def _unpack(steps: bytes, segments: bytes, n_slots: int) -> Tape:
+    ends = np.frombuffer(bytearray(segments), np.int64).reshape(-1, 2)
+    return Tape(np.frombuffer(bytearray(steps), STEP), ends, n_slots)
+
+
+class Shard:
+    """Arrays by key. One that has no point on this worker is None."""
+
+    def __init__(self, device: str, n_threads: int, n_points: int) -> None:
+        self.backend = choose_backend(device, n_threads, np.empty((n_points, 0)))
+        self.arrays: dict[int, Array] = {}
+        self._padded = functools.lru_cache(lambda n: self.backend.place(np.zeros((n, 1))).shape[1])
+
+    def run(self, message: bytes) -> bytes:
+        """Make the pickled calls in order, and return their pickled results."""
+        calls = pickle.loads(message)
+        return pickle.dumps([getattr(self, name)(*arguments) for name, *arguments in calls])
+
+    def describe(self) -> tuple[int, int] | None:
+        """A GPU's free bytes and the most slots that its tapes may have. None for a CPU."""
+        gpu = self.backend
+        return (gpu.free_bytes(), gpu.hardware.max_slots) if isinstance(gpu, Cuda) else None
+
+    def drop(self, key: int) -> None:
+        self.arrays.pop(key, None)
+
+    def empty(self, key: int, n_rows: int, n_points: int, dtype: type) -> None:
+        shape = (n_rows, self._padded(n_points)) if n_points else None
+        self.arrays[key] = shape and self.backend.empty(shape, dtype)
+
+    def place(self, key: int, X: np.ndarray) -> None:
+        self.arrays[key] = self.backend.place(X) if len(X) else None
+
+    def take(self, key: int, table: Handle, columns: np.ndarray, points: Any) -> None:
+        points = self.arrays[points] if isinstance(points, int) else points
+        is_empty = points is None or not len(points)
+        self.arrays[key] = (
+            None if is_empty else self.backend.take(self._get(table), columns, points)
+        )
+
+    def fetch(self, handle: Handle) -> np.ndarray | None:
+        array = self._get(handle)
+        return None if array is None else self.backend.fetch(array)
+
+    def nonzero(self, key: int, row: Handle) -> int:
+        values = self._get(row)
+        self.arrays[key] = points = None if values is None else self.backend.nonzero(values)
+        return 0 if points is None else len(points)
+
+    def store(self, tape: PackedTape, table: Handle, out: Handle) -> None:
+        if (values := self._get(table)) is not None:
+            self.backend.store(_unpack(*tape), values, self._get(out))
+
+    def sums(self, tape: PackedTape, table: Handle, measure: int, columns: Handle) -> Any:
+        if (values := self._get(table)) is None:
+            return 0
+        return self.backend.sums(_unpack(*tape), values, MEASURES[measure], self._get(columns))
+
+    def _get(self, handle: Handle) -> Array:
+        array = self.arrays[handle[0]]
+        return None if array is None else array[handle[1]]

@@ -1,0 +1,83 @@
+"""Whatever users pass as `X`, `y` and `sample_weight`, as checked rows."""
+
+from typing import Any
+
+import h5py
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array
+from sklearn.utils.validation import column_or_1d
+
+from sbbgpu.backends.evaluator import relative_weights
+from sbbgpu.tables.columns import Columns, as_frame, float_type
+from sbbgpu.tables.rows import Rows, Sliced
+
+
+def is_dask(values: Any) -> bool:
+    return hasattr(values, "__dask_graph__")
+
+
+def as_rows(X: Any, client: Any = None) -> Rows:
+    """`X` as a table, without reading or copying what may be large."""
+    if isinstance(X, Rows):
+        return X
+    if is_dask(X):
+        from sbbgpu.tables.partitions import Partitions
+
+        return Partitions(X, client)
+    if (frame := as_frame(X)) is not None:
+        if 0 in frame.shape:
+            raise ValueError(f"X is empty: it has shape {frame.shape}")
+        return Sliced(frame)
+    if isinstance(X, np.ndarray | h5py.Dataset) and X.ndim == 2 and X.size:
+        return Sliced(X)
+    return Sliced(_as_floats(X))
+
+
+def checked(part: Any) -> Any:
+    """Some of the rows, as a frame or else as a float array or CSR matrix."""
+    return part if isinstance(part, pd.DataFrame) else _as_floats(part)
+
+
+def to_numbers(columns: Columns, part: Any) -> Any:
+    if columns.categories and not isinstance(part, pd.DataFrame):
+        raise ValueError("this model reads text columns, so X must be a data frame")
+    return columns.to_numbers(checked(part))
+
+
+def _as_floats(X: Any) -> Any:
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in (np.float32, np.float64):
+        return X  # spares small calls the cost of `check_array`
+    is_typed = isinstance(X, np.ndarray) or sparse.issparse(X)
+    dtype = float_type([X.dtype]) if is_typed else np.float64
+    return check_array(X, "csr", dtype=dtype, ensure_all_finite=False, input_name="X")
+
+
+def as_targets(y: Any, n_rows: int) -> Rows:
+    if is_dask(y):
+        y = y.compute()
+    if isinstance(y, pd.Series) or (isinstance(y, h5py.Dataset) and y.ndim == 1):
+        y = Sliced(y)
+    elif not isinstance(y, Rows):
+        given, y = y, Sliced(column_or_1d(y[()] if isinstance(y, h5py.Dataset) else y, warn=True))
+        if y.values.dtype.kind in "SU" and not isinstance(given, np.ndarray):
+            check_present(np.asarray(given, object))  # NumPy has turned NaN into the text "nan"
+    if len(y) != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: [{n_rows}, {len(y)}]"
+        )
+    return y
+
+
+def check_present(y: np.ndarray) -> None:
+    if (missing := pd.isna(y)).any():
+        raise ValueError(f"y is missing (NaN) in row {missing.argmax()}")
+
+
+def as_weights(weights: Any, n_rows: int) -> np.ndarray:
+    """Checked weights, the largest 1. Equal ones take no memory."""
+    weights = np.asarray(1.0 if weights is None else weights, np.float64)
+    if weights.shape not in ((), (n_rows,)):
+        raise ValueError(f"sample_weight must have shape ({n_rows},), not {weights.shape}")
+    return np.broadcast_to(relative_weights(weights), n_rows)

@@ -1,0 +1,61 @@
+"""The default preset's training, for the classifier and the regressor."""
+
+from sbbgpu.estimators.base import BaseSBB, Training
+from sbbgpu.estimators.data import Sample
+from sbbgpu.evolution.front import carry_over, make_front
+from sbbgpu.evolution.journal import Journal
+from sbbgpu.evolution.learner import Learner
+from sbbgpu.evolution.settings import AutoSettings, make_settings
+from sbbgpu.evolution.stages import grow
+from sbbgpu.models.census import take_census
+from sbbgpu.models.model import Model
+from sbbgpu.programs.stack import Stack
+from sbbgpu.tables.scaling import scaled_features
+from sbbgpu.tasks.losses import Loss
+
+
+class StackSBB(BaseSBB):
+    def _loss(self) -> Loss:
+        raise NotImplementedError
+
+    def _train_stacks(self, training: Training) -> None:
+        settings, loss = make_settings(AutoSettings, vars(self)), self._loss()
+        start, rates = None, None
+        if training.is_warm:
+            if not isinstance(self.model_.form, Stack):
+                raise ValueError("warm_start cannot change the preset")
+            features, start = self.model_.features, self.model_.form
+            if start.n_instructions > settings.max_instructions or start.n_levels > settings.levels:
+                raise ValueError("warm_start cannot shrink a model: use select, or fit afresh")
+        else:
+            n_classes = loss.n_outputs if loss.n_outputs > 1 else 0
+            features, rates = scaled_features(
+                training.X, self.columns_, training.targets, n_classes
+            )
+        sample = Sample(*training[:4])
+        supply = training.data.supply(sample, self.columns_, features, rates, self._encode_targets)
+
+        journal, checkpoint, is_finished = Journal(), training.checkpoint, False
+        if checkpoint.state:
+            journal.restore(*checkpoint.state, len(features))
+
+        def observe(record: dict[str, object]) -> bool:
+            checkpoint.offer(journal.snapshot)
+            return training.observe(record)
+
+        learner = Learner(supply, loss, settings, self._seed, journal, observe, training.interrupt)
+        try:
+            candidates = learner.fit(
+                training.placement, lambda learner: grow(learner, start, training.deadline)
+            )
+            is_finished = not training.interrupt.is_set()
+        finally:
+            if journal.rounds or is_finished:
+                checkpoint.save(journal.snapshot, is_finished)
+        self._front, chosen = make_front(
+            carry_over(self._front, start, candidates) if start else candidates
+        )
+        self.model_, self.device_ = Model(features, self._front[chosen].stack), learner.device
+        labels = training.targets if loss.n_outputs > 1 else None
+        stacks = [point.stack for point in self._front]
+        self._census = take_census(features, stacks, training.X, labels)
