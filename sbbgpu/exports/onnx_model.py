@@ -159,11 +159,10 @@ def _predict(graph: Graph, model: Predictor, results: str) -> list[onnx.ValueInf
     else:
         choice = graph("ArgMax", results, axis=1, keepdims=0)
     if model.kind == "policy":
-        outputs = [_tensor(graph("Identity", choice, name="action"), np.int64)]
-        if (values := model.action_values) is not None:
-            chosen = graph("Gather", values, choice, name="action_values")
-            outputs.append(_tensor(chosen, np.float32, values.shape[1]))
-        return outputs
+        if (values := model.action_values) is None:
+            return [_tensor(graph("Identity", choice, name="action"), np.int64)]
+        chosen = graph("Gather", values, choice, name="action")
+        return [_tensor(chosen, np.float32, values.shape[1])]
     labels = model.labels
     if labels.dtype == object and len(set(map(type, labels))) == 1:
         labels = np.array(labels.tolist())

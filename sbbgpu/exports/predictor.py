@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from sbbgpu.estimators.classifier import SBBClassifier
 from sbbgpu.estimators.regressor import SBBRegressor
 from sbbgpu.exports.plan import Plan, make_plan
+from sbbgpu.policies.policy import Policy
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.features import RATED
@@ -32,7 +33,10 @@ class Predictor:
     @classmethod
     def of(cls, source: Any) -> "Predictor":
         own: dict[str, Any]
-        if isinstance(source, SBBClassifier):
+        if isinstance(source, Policy):
+            labels = np.array(source.action_names, object)
+            own = {"kind": "policy", "labels": labels, "action_values": source.action_values}
+        elif isinstance(source, SBBClassifier):
             check_is_fitted(source)
             own = {"kind": "classifier", "labels": source.classes_}
         elif isinstance(source, SBBRegressor):
@@ -66,7 +70,7 @@ class Predictor:
     def features(self) -> tuple[np.ndarray, np.ndarray]:
         """The specifications, with a field `rounded`, and the rates that they read, then a 0."""
         features, rates = self.plan.features, self.plan.features.rates
-        is_rounded = np.isin(features.specs["column"], features.rounded)
+        is_rounded = np.isin(features.specs["column"], features.rounded) | (self.kind == "policy")
         specs = append_fields(features.specs, "rounded", is_rounded, usemask=False)
         rated = specs["kind"] == RATED
         starts, sizes = specs["center"][rated].astype(int), specs["spread"][rated].astype(int)

@@ -65,7 +65,11 @@ class C:
         return self._fill(self.library.sbb_predict_proba, X, len(self.model.classes_), np.float64)
 
     def act(self, X):
-        return np.array([self.library.sbb_act(row.ctypes) for row in self._rows(X)])
+        chosen = np.array([self.library.sbb_act(row.ctypes) for row in self._rows(X)])
+        if (values := self.model.action_values) is None:
+            return chosen
+        table = (ctypes.c_float * values.size).in_dll(self.library, "sbb_action_values")
+        return np.reshape(table, values.shape)[chosen]
 
     def _fill(self, function, X, width, dtype):
         results = np.zeros((len(X), width), dtype)
