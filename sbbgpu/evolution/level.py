@@ -42,9 +42,6 @@ class Level:
         self.parents, self.children = np.split(np.arange(settings.n_teams), [-settings.team_gap])
         self.breeders = self.parents  # from which each child's parent is drawn
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "arena"}
-
     def retune(self, settings: ThesisSettings) -> None:
         """Carry on under new settings, which must keep the populations' shapes."""
         for name in _SHAPING:
@@ -106,10 +103,11 @@ class Level:
         outcomes = to_unit_interval(outcomes)
         shared, raw = fitness(outcomes, settings.sharing_exponent)
 
-        self.point_fitness = point_fitness(rng, self.arena, outcomes, raw, settings)
-        self.points = rank(self.points, self.point_fitness)
-        self.vacant_points = self.points[: self.point_gap]
-        self.point_fitness[self.vacant_points] = 0
+        if len(self.points):  # an outside simulator keeps its own
+            self.point_fitness = point_fitness(rng, self.arena, outcomes, raw, settings)
+            self.points = rank(self.points, self.point_fitness)
+            self.vacant_points = self.points[: self.point_gap]
+            self.point_fitness[self.vacant_points] = 0
 
         measures = settings.diversity
         measure = measures[int(uniforms(rng, 1)[0] * len(measures)) if len(measures) > 1 else 0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 import time
@@ -23,7 +24,7 @@ Observer = Callable[[dict[str, Any]], bool]
 _SHORTLIST = 4  # hosts
 _SHARE_BELOW = 3  # under a size limit, a team may be this much smaller than one of the next level
 _N_TRIAL_INPUTS = 2048  # on which two teams must act alike for one to be redundant
-_COUNTERS = ("depth", "left", "last_gain", "best_score", "score_below")
+_COUNTERS = ("depth", "left", "gained_at", "gained_score", "best_score", "score_below")
 
 
 class Run:
@@ -53,7 +54,9 @@ class Run:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy drops the task and its data, and needs `extend` to go on."""
-        return vars(self) | {"task": None}
+        level = copy.copy(self.level)
+        vars(level).pop("arena", None)
+        return vars(self) | {"task": None, "level": level}
 
     @property
     def settings(self) -> ThesisSettings:
@@ -149,7 +152,8 @@ class Run:
         return now + (deadline - now) / (self._n_above + 1)
 
     def _open(self, level: Level) -> None:
-        self.level, self.left, self.last_gain = level, self.settings.n_generations, level.generation
+        self.level, self.left = level, self.settings.n_generations
+        self.gained_at, self.gained_score = level.generation, -math.inf  # its last real progress
         self.shortlists: list[Hierarchy | None] = []
         level.start(self.task, self._max_size)
 
@@ -173,7 +177,7 @@ class Run:
         if settings.validation_interval:
             if level.generation % settings.validation_interval == 0:
                 self._validate([level.leaders(_SHORTLIST)])
-                if level.generation - self.last_gain >= settings.patience:
+                if level.generation - self.gained_at >= settings.patience:
                     self.left = 0
             if not self.left:
                 self._validate([level.freeze(), *self.shortlists])
@@ -184,8 +188,8 @@ class Run:
 
     def _validate(self, entrants: Iterable[Hierarchy | None]) -> None:
         best, score = self._best_of(entrants)
-        if score > self.best_score + self.settings.min_gain:
-            self.last_gain = self.level.generation
+        if score > self.gained_score + self.settings.min_gain:
+            self.gained_at, self.gained_score = self.level.generation, score
         if score > self.best_score:
             self.best, self.best_score = best, score
 

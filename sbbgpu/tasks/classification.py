@@ -17,6 +17,7 @@ from sbbgpu.jit import jit
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.llvm import clean_scalar
 from sbbgpu.programs.lowering import Jobs
+from sbbgpu.programs.teams import as_indices
 
 _DIRECT_POINTS = 256  # up to here, lowering costs more than it saves
 _CHUNK_VALUES = 1 << 24
@@ -133,7 +134,9 @@ class Classification:
         return self.X[rows]
 
     def arena(self, n_points: int, below: Hierarchy | None, points: np.ndarray | None) -> Arena:
-        rows = np.full(min(n_points, len(self.X)), -1) if points is None else points
+        rows = np.full(min(n_points, len(self.X)), -1)
+        if points is not None:
+            rows[:] = as_indices(points, "its points", 0, len(self.X))
         return _Sample(self, rows, below)
 
     def score(self, candidates: Hierarchy) -> np.ndarray:
