@@ -46,7 +46,7 @@ def collect(
     pairs = itertools.product(cases, range(seeds))
     rows = Parallel(jobs)(delayed(timed)(*pair) for pair in pairs)
     results = pd.DataFrame(itertools.chain.from_iterable(rows))
-    results.to_csv(path, index=False, float_format="%.6g")
+    results.drop(columns="curves", errors="ignore").to_csv(path, index=False, float_format="%.6g")
     return results
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -87,6 +87,12 @@ class ThesisSBB(BaseSBB):
         )
         self._run = copy.deepcopy(run) if self.warm_start else None  # the copy drops the data
 
+    def _saved_parameters(self) -> dict[str, Any]:
+        parameters = super()._saved_parameters()
+        for name in ("diversity", "level_parameters"):
+            parameters[name] = _plain(parameters[name])
+        return parameters
+
     def _schedule(self) -> Schedule:
         parameters = {name: vars(self).get(name) for name in [*PARAMETERS, "level_parameters"]}
         schedule = make_schedule(parameters)
@@ -96,6 +102,15 @@ class ThesisSBB(BaseSBB):
         return tuple(
             s._replace(n_elites=s.n_elites or (s.n_teams - s.team_gap) // 2) for s in schedule
         )
+
+
+def _plain(value: Any) -> Any:
+    """`value` in JSON's types. An operator becomes its name."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, Collection) and not isinstance(value, str):
+        return [_plain(item) for item in (sorted(value) if isinstance(value, Set) else value)]
+    return value.item() if isinstance(value, np.generic) else getattr(value, "name", value)
 
 
 def _on_labels(fitness: Any, classes: np.ndarray) -> Fitness:

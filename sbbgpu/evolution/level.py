@@ -117,8 +117,8 @@ class Level:
             excess = self._host_sizes() - self.max_size
             scores = np.where(excess > 0, -excess, scores)
         if settings.n_elites:
-            leaders = rank(by_age, self.merits)
-            scores[leaders[scores[leaders] >= 0][-settings.n_elites :]] = np.inf
+            leaders, count = rank(by_age, self.merits), min(settings.n_elites, len(self.parents))
+            scores[leaders[scores[leaders] >= 0][-count:]] = np.inf
         ranked = rank(by_age, scores)
         self.children, self.parents = ranked[: settings.team_gap], ranked[settings.team_gap :]
         self.breeders = self.parents
@@ -139,6 +139,10 @@ class Level:
             scores[lexicase(self.rng, outcomes, count, replace=False)] = np.arange(count, 0, -1)
             return scores
         return merits - merits.min()
+
+    def record(self, number: int) -> dict[str, Any]:
+        """The last generation's entry in a history, in which this is level `number`."""
+        return {"level": number, "generation": self.generation, "score": float(self.merits.max())}
 
     def leaders(self, count: int) -> Hierarchy:
         """The survivors of most merit in the last generation."""

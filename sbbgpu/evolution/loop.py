@@ -165,8 +165,7 @@ class Run:
     def _end_generation(self, is_late: bool) -> dict[str, Any]:
         """Shortlist and validate where that is due, and return the generation's record."""
         settings, level = self.settings, self.level
-        record = {"level": self.depth + 1, "generation": level.generation}
-        record |= {"score": float(level.merits.max())}
+        record = level.record(self.depth + 1)
         self.left -= 1
         interval = max(1, settings.n_generations // (2 * settings.n_shortlists or 1))
         turn, rest = divmod(self.left, interval)

@@ -198,8 +198,6 @@ def _completed(values: dict[str, Any]) -> dict[str, Any]:
     s = s._replace(**(derived | values))
     if s.point_gap > s.n_points or s.team_gap > s.n_teams - 2:
         raise ValueError("point_gap must be at most n_points, and team_gap at most n_teams - 2")
-    if s.n_elites > s.n_teams - s.team_gap:
-        raise ValueError("n_elites must be at most n_teams - team_gap")
     per_symbiont = s.n_points + s.n_profile_points + 6 * s.max_program_length
     n_pairs = s.n_teams**2 * 4 * ("novelty" in s.diversity)
     if s.n_teams * s.max_team_size * per_symbiont + n_pairs > _MAX_POPULATION_VALUES:

@@ -148,7 +148,7 @@ def test_bad_seeds_are_named(seeds, message):
         ({"level_parameters": [{"levels": 2}]}, "whole run"),
         ({"level_parameters": [{}, {}], "levels": 1}, "more than levels"),
         ({"levels": "auto", "validation_interval": 0}, "need a validation_interval"),
-        ({"n_elites": 61}, "n_elites"),
+        ({"n_elites": -1}, "n_elites"),
     ],
 )
 def test_bad_parameters_are_named(parameters, message):
@@ -182,7 +182,21 @@ def test_a_run_goes_on_exactly_from_any_generation(parameters):
 
 @pytest.mark.parametrize(
     "name",
-    ["members", "sizes", "references", "lengths", "effective_lengths", "actions", "buckets", "parents", "children", "breeders", "points", "vacant_points", "arena"],
+    [
+        "members",
+        "sizes",
+        "references",
+        "lengths",
+        "effective_lengths",
+        "actions",
+        "buckets",
+        "parents",
+        "children",
+        "breeders",
+        "points",
+        "vacant_points",
+        "arena",
+    ],
 )
 @pytest.mark.parametrize("value", [-(10**6), 10**6])
 def test_a_state_with_a_stray_index_is_refused(name, value):

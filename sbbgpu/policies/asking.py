@@ -1,0 +1,222 @@
+"""`Population`: ask for teams, play them in your own simulator, and tell their rewards."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from sbbgpu.episodes.deciding import decide
+from sbbgpu.episodes.forest import Forest
+from sbbgpu.evolution.arena import Arena
+from sbbgpu.evolution.level import Level
+from sbbgpu.evolution.random import generator
+from sbbgpu.evolution.seeding import seed_teams
+from sbbgpu.evolution.settings import make_schedule
+from sbbgpu.models.model import Model
+from sbbgpu.policies.policy import Policy, check_seed
+from sbbgpu.policies.presets import preset_parameters
+from sbbgpu.policies.scaling import centers_and_scales, choose_features
+from sbbgpu.programs.hierarchy import Hierarchy
+from sbbgpu.programs.teams import as_indices
+from sbbgpu.tables.columns import Columns
+from sbbgpu.tables.features import Features
+from sbbgpu.tasks.control import ControlTask, integers
+from sbbgpu.tasks.custom import check_finite, name_actions
+
+_MAX_ACTIONS = 10**4
+# The caller chooses the cases, and when to stop or to add a level.
+_NOT_OURS = (
+    "levels", "level_parameters", "n_generations", "n_points", "point_gap", "point_selection",
+    "p_mutate_point", "n_neighbours", "n_shortlists", "validation_interval", "patience",
+    "min_gain", "target_score", "prune",
+)  # fmt: skip
+
+
+class Population:
+    """SBB's teams and programs, for a simulator that you run yourself.
+
+    Parameters
+    ----------
+    states : (n, inputs) typical states. They set the inputs' scales and suggest constants.
+    actions : how many there are, or their names.
+    input_names : a name per column of `states`.
+    preset, reuse, initial_programs, random_state, parameters : as for `train_policy`.
+    """
+
+    def __init__(
+        self,
+        states: Any,
+        actions: int | Sequence[str],
+        *,
+        input_names: Sequence[str] | None = None,
+        preset: str = "auto",
+        reuse: Policy | None = None,
+        initial_programs: Any = None,
+        random_state: int | None = None,
+        **parameters: Any,
+    ) -> None:
+        states = _numbers("states", states)
+        if states.ndim != 2 or not states.size:
+            raise ValueError(f"states must have shape (n, inputs), not {states.shape}")
+        if refused := [name for name in parameters if name in _NOT_OURS]:
+            raise ValueError(f"{refused[0]} does not apply to ask and tell")
+        self._task = task = _describe(states.shape[1], input_names, actions)
+        defaults = {k: v for k, v in preset_parameters(preset, task).items() if k not in _NOT_OURS}
+        settings = make_schedule(defaults | parameters)[0]
+        if reuse is None:
+            is_scaled = preset == "auto" and initial_programs is None
+            self._features = choose_features(task, states, is_scaled)
+        elif isinstance(reuse, Policy):
+            reuse.check_fit(task)
+            self._features = reuse.model_.features
+        else:
+            raise TypeError("reuse must be a Policy; sbbgpu.load reads one from a file")
+
+        outside = _Outside(self._features.compute(states), len(task.action_names))
+        rng = generator(secrets.randbits(48) if random_state is None else check_seed(random_state))
+        self._level = level = Level(outside, settings, rng, reuse.population_ if reuse else None)
+        level.start(outside, settings.max_instructions)
+        self._seeds = None
+        if initial_programs is not None:
+            self._seeds = seed_teams(initial_programs, level.n_actions, states.shape[1], settings)
+        self._asked: Candidates | None = None
+        self._told: tuple[Candidates, np.ndarray, np.ndarray] | None = None
+        self.history_: list[dict[str, Any]] = []
+
+    def ask(self) -> Candidates:
+        """The next generation's teams: the survivors of the last one, and their children."""
+        if self._asked is not None:
+            raise RuntimeError("ask was called twice: tell the rewards of the last teams first")
+        self._level.breed(self._seeds)
+        trees = self._level.as_hierarchy(self._level.hosts)
+        self._asked = Candidates(trees, self._features, self._task)
+        return self._asked
+
+    def tell(self, rewards: Any) -> None:
+        """Take each team's reward, or its rewards on the same cases as (teams, cases).
+
+        Higher is better. After an error nothing has changed, and `tell` may be called again.
+        """
+        level, asked = self._level, self._asked
+        if asked is None:
+            raise RuntimeError("tell needs teams to be waiting for their rewards: call ask first")
+        rewards = _numbers("rewards", rewards)
+        if rewards.ndim not in (1, 2) or len(rewards) != len(asked) or not rewards.size:
+            n = len(asked)
+            raise ValueError(f"rewards must have shape ({n},) or ({n}, cases), not {rewards.shape}")
+        hosts, seated = level.hosts, level.hosts.seated
+        has_won = np.zeros_like(seated)
+        has_won[seated] = asked._forest.has_won[-seated.sum() :]
+        has_won |= ~has_won.any(axis=1, keepdims=True)  # a team that acted elsewhere keeps all
+        hosts.has_won[seated] |= has_won[seated]
+        level.select(rewards.reshape(len(asked), -1))
+        self._asked, self._told = None, (asked, level.merits, np.sort(level.parents))
+        self.history_.append(level.record(1))
+
+    def best(self) -> Policy:
+        """The team of the highest mean reward in the last `tell`, within `max_instructions`.
+
+        The policy holds the surviving teams too, so `reuse=` can put a level on top of them.
+        """
+        if self._told is None:
+            raise RuntimeError("there is no best team before the first tell")
+        asked, merits, survivors = self._told
+        fitting = np.flatnonzero(asked.trees.sizes() <= self._level.max_size)
+        if not len(fitting):
+            raise ValueError("no team fits max_instructions yet")
+        population = replace(asked.trees, roots=asked.trees.roots[survivors])
+        policy = asked[fitting[merits[fitting].argmax()]]
+        return replace(policy, population_=population, history_=list(self.history_))
+
+
+class Candidates:
+    """One generation's teams. `candidates[i]` is team `i` as a `Policy`."""
+
+    def __init__(self, trees: Hierarchy, features: Features, task: ControlTask) -> None:
+        self.trees, self._features, self._task = trees, features, task
+        self._forest = Forest.of_hierarchy(trees, len(features))
+        self._roots, self._scaling = trees.roots.astype(np.int64), centers_and_scales(features)
+
+    def __len__(self) -> int:
+        return len(self._roots)
+
+    def __getitem__(self, team: int) -> Policy:
+        tree, columns = self.trees.subtree(self._roots[team]), list(self._task.input_names)
+        names = list(self._task.action_names)
+        return Policy(Model(self._features, tree), Columns(columns, {}), names, None, tree)
+
+    def act(self, states: Any, teams: Any = None) -> np.ndarray:
+        """The actions, in the shape of `states` less its last axis.
+
+        `states` is (teams, cases, inputs). With `teams`, one index or an index per row, it is
+        (n, inputs), which suits episodes that end at different times.
+        """
+        states, width = _numbers("states", states), len(self._features)
+        if teams is None:
+            if states.ndim != 3 or states.shape[::2] != (len(self), width):
+                raise ValueError(
+                    f"without `teams`, states must have shape ({len(self)}, cases, {width}), "
+                    f"not {states.shape}"
+                )
+            roots = self._roots.repeat(states.shape[1])
+        else:
+            if states.shape[-1:] != (width,) or np.shape(teams) not in ((), states.shape[:-1]):
+                raise ValueError(
+                    f"states must have shape (n, {width}) and teams () or (n,), "
+                    f"not {states.shape} and {np.shape(teams)}"
+                )
+            teams = np.broadcast_to(teams, states.shape[:-1]).ravel()
+            roots = self._roots[as_indices(teams, "teams", 0, len(self))]
+        actions = decide(self._forest, roots, states.reshape(-1, width), *self._scaling)
+        return actions.reshape(states.shape[:-1])[()]
+
+
+class _Outside(Arena):
+    """The task and the arena of a level whose points are the caller's business."""
+
+    def __init__(self, inputs: np.ndarray, n_actions: int) -> None:
+        self.inputs, self.n_actions, self.points = inputs, n_actions, np.zeros(0)
+
+    def sample_inputs(self, rng: np.ndarray, count: int) -> np.ndarray:
+        return self.inputs[integers(rng, len(self.inputs), count)]
+
+    def arena(self, n_points: int, below: Hierarchy | None, points: np.ndarray | None) -> Arena:
+        return self
+
+    def score(self, candidates: Hierarchy) -> np.ndarray:
+        raise NotImplementedError("only the caller can score teams")
+
+    def renew(self, rng: np.ndarray, slots: np.ndarray, parents: np.ndarray) -> None:
+        pass
+
+    def merits(self, outcomes: np.ndarray) -> np.ndarray:
+        return outcomes.mean(axis=1, dtype=np.float64)
+
+
+def _describe(n_inputs: int, input_names: Sequence[str] | None, actions: Any) -> ControlTask:
+    task = ControlTask()
+    task.name = "this population"
+    task.input_names = [f"x{i}" for i in range(n_inputs)]
+    if input_names is not None:
+        task.input_names = list(map(str, input_names))
+    if len(task.input_names) != n_inputs or len(set(task.input_names)) != n_inputs:
+        raise ValueError(f"input_names must be {n_inputs} different names, one per column")
+    count = len(actions) if isinstance(actions, list | tuple | np.ndarray) else actions
+    if not (isinstance(count, Integral) and 2 <= int(count) <= _MAX_ACTIONS):
+        raise ValueError(f"actions must number or name 2 to {_MAX_ACTIONS:,}, not {actions!r}")
+    names = name_actions(int(count), None) if isinstance(actions, Integral) else actions
+    task.action_names = list(map(str, names))
+    return task
+
+
+def _numbers(what: str, values: Any) -> np.ndarray:
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{what} must hold real numbers, not {array.dtype}")
+    check_finite(what, np.atleast_1d(array))
+    return np.array(array, np.float32, order="C")
