@@ -53,12 +53,13 @@ class ThesisSBB(BaseSBB):
     def _train_hierarchy(self, training: Training, n_classes: int) -> None:
         schedule, classes = self._schedule(), vars(self)["classes_"]
         if training.is_warm:
-            run, holder = copy.deepcopy(getattr(self, "_run", None)), self.model_.form
-            if run is None or not isinstance(holder, Hierarchy):
+            earlier, holder = getattr(self, "_run", None), self.model_.form
+            if earlier is None or not isinstance(holder, Hierarchy):
                 raise ValueError(
                     "warm_start needs the populations of a thesis fit with warm_start=True, "
                     "which a pickle keeps and a model file does not"
                 )
+            run: Run = copy.deepcopy(earlier)
             features = self.model_.features
         else:
             features = plain_features(training.X, self.columns_, training.targets, n_classes)

@@ -45,6 +45,7 @@ class Run:
         self.depth = 0  # the levels that this run has finished
         self.best: Hierarchy | None = None  # of the hosts that were scored on the whole task
         self.best_score = self.score_below = -math.inf
+        self.shortlists: list[Hierarchy | None] = []
         self._open(Level(task, self.settings, rng, below))
         self.seeds: Hierarchy | None = None
         if initial_programs is not None:
@@ -154,7 +155,7 @@ class Run:
     def _open(self, level: Level) -> None:
         self.level, self.left = level, self.settings.n_generations
         self.gained_at, self.gained_score = level.generation, -math.inf  # its last real progress
-        self.shortlists: list[Hierarchy | None] = []
+        self.shortlists = []
         level.start(self.task, self._max_size)
 
     def _add_level(self) -> None:

@@ -104,7 +104,7 @@ _BOUNDS: dict[str, tuple[float, float]] = {
     "learning_rate": (0.001, 1),
     "effort": (0.001, 10**6),
 }
-_CHOICES = {
+_CHOICES: dict[str, tuple[Any, ...]] = {
     "point_selection": ("sbb", "raw", "rss", "sss", "dst"),
     "diversity": ("sharing", "novelty", "lexicase", "none"),
     "variation": ("bits", "edits"),
@@ -149,7 +149,8 @@ def make_schedule(parameters: Mapping[str, Any]) -> Schedule:
             raise ValueError(f"there is no parameter {name!r}{hint}")
         if name in _PER_RUN and any(name in change for change in changes):
             raise ValueError(f"{name} applies to the whole run, so not in level_parameters")
-    schedule = tuple(make_settings(ThesisSettings, shared | dict(c)) for c in [*changes, {}])
+    levels = [shared | dict(change) for change in changes] + [shared]
+    schedule = tuple(make_settings(ThesisSettings, level) for level in levels)
     if AUTO != schedule[0].levels < len(changes):
         raise ValueError(f"level_parameters has {len(changes)} entries, which is more than levels")
     return schedule
@@ -166,7 +167,8 @@ def _checked(name: str, value: Any, default: Any) -> Any:
             raise ValueError(f"{name} must be one of {_CHOICES[name]}, not {value!r}")
         return kind(value)
     low, high = _BOUNDS.get(name, (0, 1))
-    if not (isinstance(value, Integral if kind is int else Real) and low <= value <= high):
+    is_number = isinstance(value, Integral if kind is int else Real)
+    if not (is_number and low <= value <= high):
         what = "'auto' or " * (name == "levels") + ("an integer" if kind is int else "a number")
         raise ValueError(f"{name} must be {what} from {low:,} to {high:,}, not {value!r}")
     return kind(value)
