@@ -5,8 +5,8 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
@@ -86,6 +86,8 @@ class BaseSBB(Readable, BaseEstimator):
     if TYPE_CHECKING:  # fitted, so not parameters
         model_: Model = field(init=False)
         _seed: int = field(init=False)
+        history_: list[dict[str, Any]] = field(init=False)
+        target_name_: str | None = field(init=False)
         device_: str = field(init=False)
         _front: list[FrontPoint] = field(init=False)
 
@@ -95,14 +97,9 @@ class BaseSBB(Readable, BaseEstimator):
         `X` is an array, a sparse matrix, a data frame, an HDF5 data set, a Dask array or frame, or
         a `Store`, which brings its own `y`.
         """
-        before = dict(vars(self))
-        try:
-            with catching_interrupt() as interrupt, self._connect() as client:
-                self._train(self._prepare(X, y, sample_weight, client, interrupt))
-                self.interrupted_ = interrupt.is_set()
-        except BaseException:
-            self.__dict__ = before
-            raise
+        with self._training() as interrupt, self._connect() as client:
+            self._train(self._prepare(X, y, sample_weight, client, interrupt))
+            vars(self).pop("_stream", None)  # the rows that `partial_fit` kept
         return self
 
     def select(self, max_instructions: int | None = None, *, levels: int | None = None) -> Self:
@@ -231,6 +228,18 @@ class BaseSBB(Readable, BaseEstimator):
         results = join(as_rows(X).map(run))
         return results if finish else results.T
 
+    @contextmanager
+    def _training(self) -> Iterator[threading.Event]:
+        """Yield the event that Ctrl-C sets. A failure puts every attribute back."""
+        before = dict(vars(self))
+        try:
+            with catching_interrupt() as interrupt:
+                yield interrupt
+                self.interrupted_ = interrupt.is_set()
+        except BaseException:
+            self.__dict__ = before
+            raise
+
     def _connect(self) -> AbstractContextManager[Any]:
         if self.scheduler is None:
             return nullcontext()
@@ -249,7 +258,16 @@ class BaseSBB(Readable, BaseEstimator):
     ) -> Training:
         deadline = self._deadline()
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
-        data, sample = self._read(X, y, sample_weight, client, is_warm)
+        data = Data(X, y, sample_weight, self.working_rows, is_classifier(self), client)
+        part, y, weights, positions = data.read_sample()
+        numbers = self._part_to_numbers(part, reset=not is_warm)
+        if is_warm:
+            self.history_ = list(self.history_)
+        else:
+            self._start(data)
+        self._learn_targets(y, weights, is_warm)
+        sample = Sample(numbers, *self._encode_targets(y, weights), positions).weighty()
+
         settings = self._saved_parameters() | {k: vars(self)[k] for k in _UNSAVED - _LOCAL}
         start = [self.history_, self.n_instructions_] if is_warm else []
         rest = data.check(self.columns_, self.checkpoint is not None)
@@ -259,29 +277,12 @@ class BaseSBB(Readable, BaseEstimator):
         placement, observe = Placement(self.device, self.n_jobs, client), self._observer(interrupt)
         return Training(*sample, data, placement, is_warm, deadline, observe, checkpoint, interrupt)
 
-    def _read(
-        self, X: Any, y: Any, sample_weight: Any, client: Any, is_warm: bool
-    ) -> tuple[Data, Sample]:
-        """Check the data and, unless `is_warm`, start afresh from its columns and its target."""
-        y = X.target if y is None and isinstance(X, Store) else y
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None"
-            )
-        data = Data(X, y, sample_weight, self.working_rows, is_classifier(self), client)
-        part, labels, weights, positions = data.read_sample()
-        numbers = self._part_to_numbers(part, reset=not is_warm)
-        if isinstance(X, Store) and not is_warm:
-            self.columns_ = replace(X.columns, categories=self.columns_.categories)
-        name = None if hasattr(y, "chunks") else getattr(y, "name", None)  # not a path or a hash
-        self.target_name_: str | None = None if name is None else str(name)
-        self._learn_targets(labels, weights, is_warm)
-        targets, weights = self._encode_targets(labels, weights)
-        self.history_: list[dict[str, Any]] = list(self.history_) if is_warm else []
-        if not is_warm:
-            rng = check_random_state(self.random_state)
-            self._seed = int(rng.randint(2**53, dtype=np.int64))
-        return data, Sample(numbers, targets, weights, positions).weighty()
+    def _start(self, data: Data) -> None:
+        """Begin a new model, whose columns are already known."""
+        if isinstance(data.X, Store):
+            self.columns_ = replace(data.X.columns, categories=self.columns_.categories)
+        self.target_name_, self.history_ = data.target_name, []
+        self._seed = int(check_random_state(self.random_state).randint(2**53, dtype=np.int64))
 
     def _deadline(self) -> float:
         limit = math.inf if self.time_limit is None else self.time_limit

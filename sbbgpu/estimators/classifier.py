@@ -1,15 +1,16 @@
 """`SBBClassifier`."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
 
 from sbbgpu.estimators.base import Training
-from sbbgpu.estimators.stacks import StackSBB
+from sbbgpu.estimators.streams import StreamSBB, has_streams
 from sbbgpu.estimators.thesis import ThesisSBB
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.reports.subject import Outputs
@@ -19,7 +20,7 @@ MAX_CLASSES = 1000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SBBClassifier(ClassifierMixin, ThesisSBB, StackSBB):
+class SBBClassifier(ClassifierMixin, ThesisSBB, StreamSBB):
     """A classifier made of evolved programs that bid in teams.
 
     Parameters
@@ -53,6 +54,16 @@ class SBBClassifier(ClassifierMixin, ThesisSBB, StackSBB):
     """
 
     class_weight: str | dict[Any, float] | None = None
+
+    @available_if(has_streams)
+    def partial_fit(
+        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Go on evolving, on this batch and the rows just before it. The model follows drift.
+
+        The first call needs `classes` if its batch lacks some of them.
+        """
+        return self._partial_fit(X, y, sample_weight, classes)
 
     def predict(self, X: Any) -> np.ndarray:
         """The class of each row. Of equal scores or bids, the first wins."""
@@ -93,13 +104,26 @@ class SBBClassifier(ClassifierMixin, ThesisSBB, StackSBB):
         labels = self._labels(y)
         return labels, weights * self._factors[labels]
 
+    def _learn_classes(
+        self, y: np.ndarray, weights: np.ndarray, classes: Any, is_warm: bool
+    ) -> None:
+        if classes is not None:
+            classes = _find_classes(np.asarray(classes).ravel())
+            if is_warm and classes.tolist() != self.classes_.tolist():
+                raise ValueError(f"classes must stay {self.classes_.tolist()}")
+            self.classes_, is_warm = classes, True
+        super()._learn_classes(y, weights, classes, is_warm)
+
     def _labels(self, y: np.ndarray) -> np.ndarray:
         """Each row's position in `classes_`."""
         codes, distinct = pd.factorize(y)
         known = pd.Index(self.classes_.tolist(), object)
         labels = known.get_indexer(pd.Index(distinct.tolist(), object))
         if labels.min() < 0:
-            raise ValueError(f"warm_start cannot add the class {distinct.item(labels.argmin())!r}")
+            raise ValueError(
+                f"training cannot add the class {distinct.item(labels.argmin())!r} to a model; "
+                "fit afresh, or give the first partial_fit all the classes"
+            )
         return labels[codes]
 
     def _loss(self) -> LogLoss:

@@ -16,6 +16,7 @@ from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.division import Division, default_working_rows
 from sbbgpu.tables.features import Features
 from sbbgpu.tables.rows import Sliced
+from sbbgpu.tables.store import Store
 
 Encode = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -36,14 +37,23 @@ class Sample(NamedTuple):
         return self if kept.all() else Sample(*(part[kept] for part in self))
 
 
+def check_working_rows(size: object) -> None:
+    if not (size is None or (isinstance(size, Integral) and int(size) >= _FEWEST_WORKING_ROWS)):
+        raise ValueError(
+            f"working_rows must be an integer from {_FEWEST_WORKING_ROWS:,}, not {size!r}"
+        )
+
+
 class Data:
     def __init__(
         self, X: Any, y: Any, weights: Any, size: int | None, has_classes: bool, client: Any
     ) -> None:
-        if not (size is None or (isinstance(size, Integral) and size >= _FEWEST_WORKING_ROWS)):
-            raise ValueError(
-                f"working_rows must be an integer from {_FEWEST_WORKING_ROWS:,}, not {size!r}"
-            )
+        check_working_rows(size)
+        y = X.target if y is None and isinstance(X, Store) else y
+        if y is None:
+            raise ValueError("training requires y to be passed, but the target y is None")
+        name = None if hasattr(y, "chunks") else getattr(y, "name", None)  # not a path or a hash
+        self.target_name = None if name is None else str(name)
         self.X = as_rows(X, client)
         self.y, self.weights = as_targets(y, len(self.X)), as_weights(weights, len(self.X))
         self.size = int(size or default_working_rows(self.X))

@@ -1,24 +1,30 @@
 """`SBBRegressor`."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 
 from sbbgpu.estimators.base import Training
-from sbbgpu.estimators.stacks import StackSBB
+from sbbgpu.estimators.streams import StreamSBB
+from sbbgpu.programs.stack import Stack
 from sbbgpu.reports.subject import Outputs
 from sbbgpu.tasks.losses import SquaredLoss
 
 
-class SBBRegressor(RegressorMixin, StackSBB):
+class SBBRegressor(RegressorMixin, StreamSBB):
     """Piecewise regression by evolved programs that bid in teams.
 
     In each team the highest bid claims the row, and adds its bid times the team's real-valued
     action to the prediction. The parameters and attributes are those of `SBBClassifier` with
     `preset="auto"`, less what concerns classes.
     """
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Go on evolving, on this batch and the rows just before it. The model follows drift."""
+        return self._partial_fit(X, y, sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
         return self._run_model(
@@ -35,6 +41,14 @@ class SBBRegressor(RegressorMixin, StackSBB):
 
     def _encode_targets(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return (_as_reals(y) - self._center) / self._spread, weights
+
+    def _follow_targets(self, y: np.ndarray, weights: np.ndarray, stack: Stack) -> Stack:
+        center, spread = self._center, self._spread
+        self._learn_targets(y, weights, is_warm=False)
+        ratio, shift = spread / self._spread, (center - self._center) / self._spread
+        if not (ratio < 1e6 and abs(shift) < 1e6):  # nothing of the old scale is of use
+            return Stack.of([], [0.0])
+        return replace(stack, scales=stack.scales * ratio, offsets=stack.offsets * ratio + shift)
 
     def _loss(self) -> SquaredLoss:
         return SquaredLoss()

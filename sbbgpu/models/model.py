@@ -27,6 +27,14 @@ _TILE, _BLOCK_VALUES = 1024, 1 << 17  # on the CPU, a block's features stay in t
 _GPU_VALUES = 1 << 26
 
 
+def compact(programs: Programs) -> Programs:
+    """The same programs, for a table of only the features that they read."""
+    code = programs.code.copy()
+    reads = code["mode"] == FEATURE
+    code["source"][reads] = programs.features.searchsorted(code["source"][reads])
+    return Programs(code)
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """A stack gives a score per output; a hierarchy with one root chooses a class."""
@@ -38,10 +46,8 @@ class Model:
     def _compact(self) -> tuple[Features, Programs]:
         """Only the features in use, and the programs to run, renumbered to match."""
         programs = self.form.scorers if isinstance(self.form, Stack) else self.form.programs
-        used, code = programs.features, programs.code.copy()
-        reads = code["mode"] == FEATURE
-        code["source"][reads] = used.searchsorted(code["source"][reads])
-        return self.features[used if len(used) else np.arange(1)], Programs(code)
+        used = programs.features
+        return self.features[used if len(used) else np.arange(1)], compact(programs)
 
     @cached_property
     def _jobs(self) -> Jobs:

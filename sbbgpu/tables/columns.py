@@ -56,7 +56,7 @@ def _numbers(column: pd.Series) -> np.ndarray:
 @dataclass(frozen=True)
 class Columns:
     names: list[str]
-    categories: dict[int, list[str]]  # per text column, sorted; a value's code is its position
+    categories: dict[int, list[str]]  # per text column; a value's code is its position
     # All of a training file's columns if some were left out, to line up files without a header.
     in_file: tuple[str, ...] = ()
 
