@@ -33,6 +33,7 @@ def to_arrays(features: Features, forms: Sequence[Form]) -> dict[str, np.ndarray
     return arrays | {
         "features": features.specs,
         "rates": features.rates,
+        "rounded": features.rounded,
         "code": whole.programs.code,
         "members": whole.teams.members,
         "team_sizes": whole.teams.sizes,
@@ -43,7 +44,7 @@ def from_arrays(
     arrays: Mapping[str, np.ndarray], columns: Columns, n_outputs: int
 ) -> tuple[Features, list[Form]]:
     """The inverse of `to_arrays`. Raises ValueError, TypeError or KeyError for a faulty one."""
-    features = _read_features(arrays["features"], arrays["rates"], columns)
+    features = _read_features(arrays, columns)
     programs = Programs(arrays["code"])
     _require(programs.n_features <= len(features), "a program reads a feature that is not defined")
     teams = Teams.of(Teams(arrays["members"], arrays["team_sizes"]), len(programs))
@@ -74,7 +75,8 @@ def _numbers(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return array
 
 
-def _read_features(specs: np.ndarray, rates: np.ndarray, columns: Columns) -> Features:
+def _read_features(arrays: Mapping[str, np.ndarray], columns: Columns) -> Features:
+    specs, rates = arrays["features"], arrays["rates"]
     _require(
         specs.dtype == FEATURE and specs.ndim == 1 and len(specs), "the features are malformed"
     )
@@ -87,4 +89,5 @@ def _read_features(specs: np.ndarray, rates: np.ndarray, columns: Columns) -> Fe
         limit = len(rates) if kind == RATED else len(columns.categories[column])
         is_whole = center.is_integer() and spread.is_integer()
         _require(is_whole and 0 <= center <= limit - spread, "a category is out of range")
-    return Features(specs, _numbers(rates, (len(rates),)).astype(np.float32))
+    rounded = as_indices(arrays.get("rounded", []), "rounded columns", 0, len(columns.names))
+    return Features(specs, _numbers(rates, (len(rates),)).astype(np.float32), rounded)
