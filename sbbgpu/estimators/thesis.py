@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -70,7 +70,7 @@ class ThesisSBB(BaseSBB):
             None if self.fitness is None else _on_labels(self.fitness, classes),
         )  # fmt: skip
         if training.is_warm:
-            run.extend(task, schedule, holder)
+            run.extend(task, schedule, cast(Hierarchy, holder))
         else:
             seeds = _by_label(self.initial_programs, classes)
             run = Run(task, schedule, generator(self._seed), initial_programs=seeds)

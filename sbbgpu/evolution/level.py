@@ -78,9 +78,8 @@ class Level:
         In the first generation the parents are made too, and `seeds` are among them.
         """
         rng, arena, vacant = self.rng, self.arena, self.vacant_points
-        arena.renew(
-            rng, vacant, choose_parents(rng, arena, self.point_fitness, len(vacant), self.settings)
-        )
+        parents = choose_parents(rng, arena, self.point_fitness, len(vacant), self.settings)
+        arena.renew(rng, vacant, parents)
         if not self.generation:
             self._fill(self.children[:0])
             if seeds:
@@ -88,8 +87,8 @@ class Level:
         return self._fill(self.children)
 
     def _fill(self, children: np.ndarray) -> np.ndarray:
-        references = self.symbionts.references
-        living, free = references.nonzero()[0], (references == 0).nonzero()[0]
+        is_free = self.symbionts.references == 0
+        living, free = (~is_free).nonzero()[0], is_free.nonzero()[0]
         n_new = breed(
             self.rng, self.hosts, self.symbionts, self.profiles, self.variation, self.palette,
             self.n_actions, self.breeders, children, living, free,
@@ -100,7 +99,7 @@ class Level:
         """Remove the least fit. Of equally fit points the newer goes, and of hosts the older."""
         settings, rng = self.settings, self.rng
         self.outcomes, self.merits = outcomes, self.arena.merits(outcomes)
-        outcomes = to_unit_interval(outcomes)
+        outcomes = outcomes if self.arena.is_bounded else to_unit_interval(outcomes)
         shared, raw = fitness(outcomes, settings.sharing_exponent)
 
         if len(self.points):  # an outside simulator keeps its own

@@ -65,9 +65,10 @@ def is_duplicate(profiles: Profiles, symbiont: int) -> bool:
     for bucket in range(profiles.buckets[symbiont] - 1, profiles.buckets[symbiont] + 2):
         other = profiles.heads[bucket]
         while other >= 0:
-            n_different = 0
+            n_different = np.int32(0)  # 32 bits keep the vectors as wide as the bids'
             for point in range(bids.shape[1]):
-                n_different += abs(bids[symbiont, point] - bids[other, point]) >= _TOLERANCE
+                is_apart = abs(bids[symbiont, point] - bids[other, point]) >= _TOLERANCE
+                n_different = np.int32(n_different | np.int32(is_apart))
             if n_different == 0:
                 return True
             other = profiles.links[other]

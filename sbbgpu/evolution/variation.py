@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 
 from sbbgpu.evolution.random import bell, below, uniform
 from sbbgpu.evolution.settings import ThesisSettings
-from sbbgpu.jit import helper
+from sbbgpu.jit import helper, inline, pick
 from sbbgpu.programs.encoding import CONSTANT, FEATURE, INSTRUCTION, REGISTER
 from sbbgpu.programs.operators import READS_K
 
@@ -90,15 +90,15 @@ def _draw_constant(rng: np.ndarray, instruction: np.void, table: np.ndarray, n_p
 
 @helper
 def _reads_constant(instruction: np.void) -> bool:
-    return instruction["mode"] == CONSTANT or (READS_K >> (instruction["op"] & 63)) & 1 == 1
+    return (instruction["mode"] == CONSTANT) | ((READS_K >> (instruction["op"] & 63)) & 1 == 1)
 
 
-@helper
+@inline
 def _draw_source(
     rng: np.ndarray, instruction: np.void, settings: Variation, table: np.ndarray, n_points: int
 ) -> None:
     """Choose a register or a feature, as the mode says, and any constant that goes with it."""
-    count = len(table) if instruction["mode"] == FEATURE else settings.n_registers
+    count = pick(instruction["mode"] == FEATURE, len(table), settings.n_registers)
     instruction["source"], instruction["constant"] = below(rng, count), 0
     may_be_constant = settings.p_constant > 0 and not (READS_K >> (instruction["op"] & 63)) & 1
     if may_be_constant and uniform(rng) < settings.p_constant:
@@ -107,7 +107,7 @@ def _draw_source(
         _draw_constant(rng, instruction, table, n_points)
 
 
-@helper
+@inline
 def _randomise(
     rng: np.ndarray, instruction: np.void, settings: Variation, table: np.ndarray, n_points: int
 ) -> None:
@@ -124,6 +124,13 @@ def _width(count: int) -> int:
 
 
 @helper
+def _flipped(value: int, bit: int, count: int) -> int:
+    """One of `count` things with a bit of its number flipped, modulo `count` without dividing."""
+    value = np.int64(value) ^ 1 << bit
+    return pick(value >= count, value - count, value)
+
+
+@inline
 def _flip_bit(
     rng: np.ndarray, instruction: np.void, settings: Variation, table: np.ndarray, n_points: int
 ) -> None:
@@ -139,22 +146,24 @@ def _flip_bit(
         instruction["constant"] = old * (1 - share) + instruction["constant"] * share
         return
     opcodes, n_registers, mode = settings.opcodes, settings.n_registers, instruction["mode"]
-    n_sources = len(table) if mode == FEATURE else n_registers if mode == REGISTER else 1
+    n_sources = pick(mode == FEATURE, len(table), pick(mode == REGISTER, n_registers, 1))
     op_bits, dest_bits, source_bits = _width(len(opcodes)), _width(n_registers), _width(n_sources)
     bit = below(rng, op_bits + dest_bits + source_bits + 1)
     if bit < op_bits:
         index = 0
         for i in range(len(opcodes)):
-            index = i if opcodes[i] == instruction["op"] else index
-        instruction["op"] = opcodes[(index ^ 1 << bit) % len(opcodes)]
+            index = pick(opcodes[i] == instruction["op"], i, index)
+        instruction["op"] = opcodes[_flipped(index, bit, len(opcodes))]
         if mode == CONSTANT and (READS_K >> (instruction["op"] & 63)) & 1:
             instruction["mode"] = REGISTER
         if _reads_constant(instruction) and not had_constant:
             _draw_constant(rng, instruction, table, n_points)
     elif bit < op_bits + dest_bits:
-        instruction["dest"] = (instruction["dest"] ^ 1 << bit - op_bits) % n_registers
+        instruction["dest"] = _flipped(instruction["dest"], bit - op_bits, n_registers)
     elif bit < op_bits + dest_bits + source_bits:
-        instruction["source"] = (instruction["source"] ^ 1 << bit - op_bits - dest_bits) % n_sources
+        instruction["source"] = _flipped(
+            instruction["source"], bit - op_bits - dest_bits, n_sources
+        )
     else:
         instruction["mode"] = mode != FEATURE
         _draw_source(rng, instruction, settings, table, n_points)

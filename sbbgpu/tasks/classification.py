@@ -13,7 +13,8 @@ from sbbgpu.backends.evaluator import Evaluator
 from sbbgpu.evolution.arena import Arena
 from sbbgpu.evolution.population import Hosts, Symbionts
 from sbbgpu.evolution.random import below
-from sbbgpu.jit import jit
+from sbbgpu.jit import jit, pick
+from sbbgpu.programs.encoding import FEATURE
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.llvm import clean_scalar
 from sbbgpu.programs.lowering import Jobs
@@ -66,16 +67,26 @@ def _scatter(target: np.ndarray, rows: np.ndarray, columns: np.ndarray, values: 
 
 @jit
 def _bid_directly(
-    bids: np.ndarray, symbionts: Symbionts, bidders: np.ndarray, points: np.ndarray, X: np.ndarray
+    bids: np.ndarray,
+    code: np.ndarray,
+    lengths: np.ndarray,
+    bidders: np.ndarray,
+    points: np.ndarray,
+    rows: np.ndarray,
+    X: np.ndarray,
 ) -> None:
-    """Fill `bids[bidders, points]` from the points' rows `X`, without lowering."""
-    table, registers = zero_table(X.shape[1], len(X)), zero_table(REGISTER_ROWS, len(X))
-    for feature in range(X.shape[1]):
-        for i in range(len(X)):
-            table[feature, i] = clean_scalar(X[i, feature])
+    """Fill `bids[bidders, points]` from the points' `rows` of `X`, without lowering."""
+    table, registers = zero_table(X.shape[1], len(points)), zero_table(REGISTER_ROWS, len(points))
+    is_placed = np.zeros(X.shape[1], np.bool_)  # wide data has many features that none reads
     for i in range(len(bidders)):
         bidder = bidders[i]
-        program = symbionts.effective[bidder, : symbionts.effective_lengths[bidder]]
+        program = code[bidder, : lengths[bidder]]
+        for k in range(len(program)):
+            feature = pick(program[k]["mode"] == FEATURE, np.int64(program[k]["source"]), 0)
+            if not is_placed[feature]:
+                is_placed[feature] = True
+                for j in range(len(points)):
+                    table[feature, j] = clean_scalar(X[rows[points[j]], feature])
         run_program(program, table, registers)
         for j in range(len(points)):
             bids[bidder, np.uint64(points[j])] = registers[0, j]
@@ -83,22 +94,34 @@ def _bid_directly(
 
 @jit
 def _hold_auctions(
-    hosts: Hosts, actions: np.ndarray, bids: np.ndarray, values: np.ndarray, result: np.ndarray
-) -> np.ndarray:
-    """For every host and point, the entry of (actions, points) `values` that its winner picks."""
-    outcomes = np.empty((len(hosts.sizes), values.shape[1]), np.float32)
+    hosts: Hosts,
+    actions: np.ndarray,
+    bids: np.ndarray,
+    values: np.ndarray,
+    children: np.ndarray,
+    new: np.ndarray,
+    result: np.ndarray,
+    picks: np.ndarray,
+) -> None:
+    """Update `picks`: per host and point, the entry of (actions, points) `values` that wins.
+
+    Only `children` and `new` points can differ, since pruning takes members that never won.
+    """
     actions_of = np.empty(hosts.members.shape[1], np.uint64)  # per seat
-    for host in range(len(outcomes)):
+    everywhere, is_child = np.arange(values.shape[1]), np.zeros(len(picks), np.bool_)
+    for i in range(len(children)):
+        is_child[children[i]] = True
+    for host in range(len(picks)):
         members = hosts.members[host, : hosts.sizes[host]]
         run_auction(bids, members, result)
-        has_won = hosts.has_won[host]
         for i in range(len(members)):
             actions_of[i] = actions[members[i]]
-        for point in range(outcomes.shape[1]):
+        points = everywhere if is_child[host] else new
+        for i in range(len(points)):
+            point = np.uint64(points[i])
             seat = np.uint32(np.int32(result[0, point]))
-            outcomes[host, point] = values[actions_of[seat], point]
-            has_won[seat] = True
-    return outcomes
+            picks[host, point] = values[actions_of[seat], point]
+            hosts.has_won[host, seat] = True
 
 
 class Classification:
@@ -160,6 +183,8 @@ class Classification:
 class _Sample(Arena):
     """A class-balanced sample of rows, with every living symbiont's bids on it."""
 
+    is_bounded = True
+
     def __init__(self, task: Classification, rows: np.ndarray, below: Hierarchy | None) -> None:
         self.task, self.points, self.below = task, rows, below
         n_points, drawn = len(rows), rows[rows >= 0]
@@ -167,7 +192,7 @@ class _Sample(Arena):
         self.urn = task.urn()
         self.urn.is_drawn[drawn] = True
         np.subtract.at(self.urn.n_left, task.labels[drawn], 1)
-        self.is_new = np.ones(n_points, bool)
+        self.is_new, self.actions = np.ones(n_points, bool), np.arange(task.n_actions)[:, None]
         # Per action and point: whether it is right or, for a fitness function, the label it gives.
         self.values = np.zeros(
             (len(below.roots) if below else task.n_actions, n_points), np.float32
@@ -183,44 +208,53 @@ class _Sample(Arena):
     ) -> np.ndarray:
         if not len(self.bids):
             self.bids = zero_table(len(symbionts.code), len(self.points))
+            self.picks = np.empty((len(hosts.sizes), len(self.points)), np.float32)
         new, old = self.is_new.nonzero()[0], (~self.is_new).nonzero()[0]
         self.is_new[new] = False
         if len(new):
-            self._bid(symbionts, symbionts.references.nonzero()[0], new)
+            self._bid(symbionts, (symbionts.references > 0).nonzero()[0], new)
             self._value_actions(new)
         if len(old):
             self._bid(symbionts, fresh, old)
-        values = _hold_auctions(hosts, symbionts.actions, self.bids, self.values, self.scratch)
+        _hold_auctions(
+            hosts,
+            symbionts.actions,
+            self.bids,
+            self.values,
+            children,
+            new,
+            self.scratch,
+            self.picks,
+        )
         if self.task.fitness is None:
-            return values
-        self.predictions = values.astype(np.int64)
-        return (self.predictions == self.task.labels[self.points]).astype(np.float32)
+            return self.picks.copy()
+        return (self.picks == self.task.labels[self.points]).astype(np.float32)
 
     def merits(self, outcomes: np.ndarray) -> np.ndarray:
         task = self.task
         if task.fitness is None:
-            return super().merits(outcomes)
+            return np.einsum("ij->i", outcomes) / len(self.points)  # quick, and exact for hits
         labels, weights = task.labels[self.points], task.weights[self.points]
         # Each class gets back the weight that it has among all rows.
         weights = weights * task.class_totals[labels] / np.bincount(labels, weights)[labels]
-        return np.array([task.fitness(labels, row, weights) for row in self.predictions])
+        return np.array([task.fitness(labels, row, weights) for row in self.picks.astype(int)])
 
     def _value_actions(self, points: np.ndarray) -> None:
         task, below, rows = self.task, self.below, self.points[points]
-        if below is None:
-            predictions = np.arange(task.n_actions)[:, None]
-        else:
+        predictions = self.actions
+        if below is not None:
             predictions = Evaluator(task.X[rows], task.device, task.n_jobs).choices(
                 below.programs, below.teams, below.actions, roots=below.roots
             )
         self.values[:, points] = predictions if task.fitness else predictions == task.labels[rows]
 
     def _bid(self, symbionts: Symbionts, bidders: np.ndarray, points: np.ndarray) -> None:
-        backend, X = self.backend, self.task.X.take(self.points[points], axis=0)
-        if backend.name == "cpu" and len(X) <= _DIRECT_POINTS:
-            _bid_directly(self.bids, symbionts, bidders, points, X)
+        backend, X, rows = self.backend, self.task.X, self.points
+        if backend.name == "cpu" and len(points) <= _DIRECT_POINTS:
+            code, lengths = symbionts.effective, symbionts.effective_lengths
+            _bid_directly(self.bids, code, lengths, bidders, points, rows, X)
             return
         bids = np.empty((len(bidders), len(points)), np.float32)
         tape = backend.lower(Jobs(symbionts.effective, bidders.astype(np.int32)))
-        backend.store(tape, backend.place(X), bids)
+        backend.store(tape, backend.place(X[rows[points]]), bids)
         _scatter(self.bids, bidders, points, bids)
