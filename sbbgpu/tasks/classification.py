@@ -192,7 +192,7 @@ class _Sample(Arena):
         self.urn = task.urn()
         self.urn.is_drawn[drawn] = True
         np.subtract.at(self.urn.n_left, task.labels[drawn], 1)
-        self.is_new, self.actions = np.ones(n_points, bool), np.arange(task.n_actions)[:, None]
+        self.everywhere, self.actions = np.arange(n_points), np.arange(task.n_actions)[:, None]
         # Per action and point: whether it is right or, for a fitness function, the label it gives.
         self.values = np.zeros(
             (len(below.roots) if below else task.n_actions, n_points), np.float32
@@ -201,7 +201,7 @@ class _Sample(Arena):
 
     def renew(self, rng: np.ndarray, slots: np.ndarray, parents: np.ndarray) -> None:
         _redraw(rng, self.urn, self.points, slots)
-        self.is_new[slots] = True
+        self.new = slots if len(self.bids) else self.everywhere
 
     def play(
         self, hosts: Hosts, symbionts: Symbionts, fresh: np.ndarray, children: np.ndarray
@@ -209,13 +209,12 @@ class _Sample(Arena):
         if not len(self.bids):
             self.bids = zero_table(len(symbionts.code), len(self.points))
             self.picks = np.empty((len(hosts.sizes), len(self.points)), np.float32)
-        new, old = self.is_new.nonzero()[0], (~self.is_new).nonzero()[0]
-        self.is_new[new] = False
+        new, is_older = self.new, symbionts.references > 0
+        is_older[fresh] = False
+        self._bid(symbionts, fresh, self.everywhere)
         if len(new):
-            self._bid(symbionts, (symbionts.references > 0).nonzero()[0], new)
+            self._bid(symbionts, is_older.nonzero()[0], new)
             self._value_actions(new)
-        if len(old):
-            self._bid(symbionts, fresh, old)
         _hold_auctions(
             hosts,
             symbionts.actions,
