@@ -2,15 +2,18 @@
 
 import copy
 import math
+import threading
 from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sbbgpu.backends.devices import choose_backend
-from sbbgpu.estimators.base import BaseSBB, Training
+from sbbgpu.estimators.base import Training
+from sbbgpu.estimators.data import Sample
+from sbbgpu.estimators.streams import Stream, StreamSBB
 from sbbgpu.evolution.loop import Run
 from sbbgpu.evolution.random import generator
 from sbbgpu.evolution.settings import PARAMETERS, Schedule, make_schedule
@@ -18,12 +21,15 @@ from sbbgpu.models.census import take_census
 from sbbgpu.models.model import Model
 from sbbgpu.models.resuming import evolve_safely
 from sbbgpu.programs.hierarchy import Hierarchy
+from sbbgpu.tables.features import Features
 from sbbgpu.tables.scaling import plain_features
 from sbbgpu.tasks.classification import Classification, Fitness
 
+_WINDOW, _BATCH_GENERATIONS, _HISTORY = 1024, 50, 1000  # of `partial_fit`
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ThesisSBB(BaseSBB):
+class ThesisSBB(StreamSBB):
     point_gap: int | None = None
     team_gap: int | None = None
     p_remove_member: float | None = None
@@ -40,6 +46,7 @@ class ThesisSBB(BaseSBB):
     p_swap: float | None = None
     p_constant: float | None = None
     point_selection: str | None = None
+    point_interval: int | None = None
     diversity: str | Sequence[str] | None = None
     novelty_weight: float | None = None
     n_elites: int | None = None
@@ -50,43 +57,71 @@ class ThesisSBB(BaseSBB):
     target_score: float | None = None
     prune: bool | None = None
 
+    if TYPE_CHECKING:
+        classes_: np.ndarray
+
     def _train_hierarchy(self, training: Training, n_classes: int) -> None:
-        schedule, classes = self._schedule(), vars(self)["classes_"]
-        if training.is_warm:
-            earlier, holder = getattr(self, "_run", None), self.model_.form
-            if earlier is None or not isinstance(holder, Hierarchy):
-                raise ValueError(
-                    "warm_start needs the populations of a thesis fit with warm_start=True, "
-                    "which a pickle keeps and a model file does not"
-                )
-            run: Run = copy.deepcopy(earlier)
-            features = self.model_.features
-        else:
-            features = plain_features(training.X, self.columns_, training.targets, n_classes)
-        X = features.compute(training.X)
-        self.device_ = choose_backend(self.device, self.n_jobs, X).name
-        task = Classification(
-            X, training.targets, n_classes, training.weights, self.device, self.n_jobs,
-            None if self.fitness is None else _on_labels(self.fitness, classes),
-        )  # fmt: skip
-        if training.is_warm:
-            run.extend(task, schedule, cast(Hierarchy, holder))
-        else:
-            seeds = _by_label(self.initial_programs, classes)
-            run = Run(task, schedule, generator(self._seed), initial_programs=seeds)
+        if training.is_warm and not (getattr(self, "_run", None) and self._holder):
+            raise ValueError(
+                "warm_start needs the populations of a thesis fit with warm_start=True, "
+                "which a pickle keeps and a model file does not"
+            )
+        features, run = self._open_run(training, n_classes, training.is_warm, {})
         evolve_safely(
             run, training.checkpoint, self.history_,
             training.deadline, training.observe, training.interrupt,
         )  # fmt: skip
-        self.model_, self._front = Model(features, run.champion()), []
+        self._close_run(training, features, run, keep=self.warm_start)
+
+    def _follow(self, stream: Stream, interrupt: threading.Event) -> None:
+        """`partial_fit`: the populations carry on, with the latest rows as their points."""
+        if self.preset != "thesis":
+            return super()._follow(stream, interrupt)
+        deadline, size = self._deadline(), self.working_rows or _WINDOW
+        window = stream.window.last(max(size, stream.n_rows - stream.n_learned))
+        sample = self._encode(window, window.faded(size)).weighty()
+        defaults = {"n_generations": _BATCH_GENERATIONS, "n_shortlists": 0}
+        features, run = self._open_run(sample, len(self.classes_), bool(stream.delivered), defaults)
+        self.history_ = self.history_[-_HISTORY:]
+        run.evolve(deadline, self._observer(interrupt))
+        self._close_run(sample, features, run, keep=True)
+        self._stream = stream._replace(n_learned=stream.n_rows, delivered=self.model_)
+
+    @property
+    def _holder(self) -> Hierarchy | None:
+        return self.model_.form if isinstance(self.model_.form, Hierarchy) else None
+
+    def _open_run(
+        self, rows: Training | Sample, n_classes: int, is_warm: bool, defaults: dict[str, Any]
+    ) -> tuple[Features, Run]:
+        schedule, classes = self._schedule(defaults), self.classes_
+        if isinstance(vars(self)["class_weight"], dict):
+            raise ValueError("preset='thesis' weighs all classes equally; drop class_weight")
+        if is_warm:
+            features = self.model_.features
+        else:
+            features = plain_features(rows.X, self.columns_, rows.targets, n_classes)
+        X = features.compute(rows.X)
+        self.device_ = choose_backend(self.device, self.n_jobs, X).name
+        task = Classification(
+            X, rows.targets, n_classes, rows.weights, self.device, self.n_jobs,
+            None if self.fitness is None else _on_labels(self.fitness, classes),
+        )  # fmt: skip
+        run: Run | None = copy.deepcopy(getattr(self, "_run", None)) if is_warm else None
+        if run is None:
+            seeds = _by_label(self.initial_programs, classes)
+            run = Run(task, schedule, generator(self._seed), initial_programs=seeds)
+        if is_warm:
+            run.extend(task, schedule, self._holder)
+        return features, run
+
+    def _close_run(self, rows: Training | Sample, features: Features, run: Run, keep: bool) -> None:
+        champion, population = run.champion(), run.level.freeze()
+        self.model_, self._front = Model(features, champion), []
         self._census = take_census(
-            features,
-            [self.model_.form],
-            training.X,
-            training.targets,
-            population=run.level.freeze(),
+            features, [champion], rows.X, rows.targets, population=population
         )
-        self._run = copy.deepcopy(run) if self.warm_start else None  # the copy drops the data
+        self._run = copy.deepcopy(run) if keep else None  # the copy drops the data
 
     def _saved_parameters(self) -> dict[str, Any]:
         parameters = super()._saved_parameters()
@@ -94,9 +129,9 @@ class ThesisSBB(BaseSBB):
             parameters[name] = _plain(parameters[name])
         return parameters
 
-    def _schedule(self) -> Schedule:
-        parameters = {name: vars(self).get(name) for name in [*PARAMETERS, "level_parameters"]}
-        schedule = make_schedule(parameters)
+    def _schedule(self, defaults: dict[str, Any]) -> Schedule:
+        given = {name: vars(self).get(name) for name in [*PARAMETERS, "level_parameters"]}
+        schedule = make_schedule(defaults | {k: v for k, v in given.items() if v is not None})
         if self.fitness is None or self.n_elites is not None:
             return schedule
         # Sharing counts hits, so half of the survivors are left to the user's measure.

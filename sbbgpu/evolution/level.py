@@ -102,7 +102,8 @@ class Level:
         outcomes = outcomes if self.arena.is_bounded else to_unit_interval(outcomes)
         shared, raw = fitness(outcomes, settings.sharing_exponent)
 
-        if len(self.points):  # an outside simulator keeps its own
+        self.vacant_points = self.points[:0]
+        if len(self.points) and (self.generation + 1) % settings.point_interval == 0:
             self.point_fitness = point_fitness(rng, self.arena, outcomes, raw, settings)
             self.points = rank(self.points, self.point_fitness)
             self.vacant_points = self.points[: self.point_gap]
@@ -215,7 +216,7 @@ class Level:
             and programs.n_features <= self.inputs.shape[1]
             and sorted([*self.parents, *self.children]) == list(range(len(hosts.sizes)))
             and sorted(self.points) == list(range(n_points))
-            and np.array_equal(self.vacant_points, self.points[: self.point_gap])
+            and np.array_equal(self.vacant_points, self.points[: len(self.vacant_points)])
             and self.point_fitness.shape == (n_points,)
         )
 

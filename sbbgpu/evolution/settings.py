@@ -48,6 +48,7 @@ class ThesisSettings(NamedTuple):
     diversity: tuple[str, ...] = ("sharing",)
     novelty_weight: float = 0.5
     n_elites: int = 0
+    point_interval: int = 1
     variation: str = "bits"
     p_constant: float = 0.0
     validation_interval: int = 0
@@ -96,6 +97,7 @@ _BOUNDS: dict[str, tuple[float, float]] = {
     "max_program_length": (1, 4096),
     "p_mutate_member": (0.001, 1),
     "n_neighbours": (1, 10**7),
+    "point_interval": (1, UNLIMITED),
     "n_elites": (0, 10**5),
     "validation_interval": (0, UNLIMITED),
     "patience": (1, UNLIMITED),

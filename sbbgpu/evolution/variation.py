@@ -126,8 +126,8 @@ def _width(count: int) -> int:
 @helper
 def _flipped(value: int, bit: int, count: int) -> int:
     """One of `count` things with a bit of its number flipped, modulo `count` without dividing."""
-    value = np.int64(value) ^ 1 << bit
-    return pick(value >= count, value - count, value)
+    flipped = np.int64(value) ^ 1 << bit
+    return pick(flipped >= count, flipped - count, flipped)
 
 
 @inline

@@ -31,9 +31,9 @@ from sbbgpu.tasks.custom import check_finite, name_actions
 _MAX_ACTIONS = 10**4
 # The caller chooses the cases, and when to stop or to add a level.
 _NOT_OURS = (
-    "levels", "level_parameters", "n_generations", "n_points", "point_gap", "point_selection",
-    "p_mutate_point", "n_neighbours", "n_shortlists", "validation_interval", "patience",
-    "min_gain", "target_score", "prune",
+    "levels", "level_parameters", "n_generations", "n_points", "point_gap", "point_interval",
+    "point_selection", "p_mutate_point", "n_neighbours", "n_shortlists", "validation_interval",
+    "patience", "min_gain", "target_score", "prune",
 )  # fmt: skip
 
 

@@ -159,7 +159,7 @@ def test_bad_parameters_are_named(parameters, message):
 @pytest.mark.parametrize(
     "parameters",
     [
-        {"levels": 2, "n_generations": 8, "max_instructions": 90},
+        {"levels": 2, "n_generations": 8, "max_instructions": 90, "point_interval": 3},
         {"levels": "auto", "patience": 4, "diversity": ["lexicase", "novelty"], "p_constant": 0.2},
         {"n_generations": 9, "point_selection": "sss", "variation": "edits", "n_elites": 2},
     ],

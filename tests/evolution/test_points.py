@@ -87,3 +87,9 @@ def test_random_subsets_turn_over_evenly_and_static_ones_never():
     assert np.bincount(removed).min() > 10 and np.bincount(removed).max() < 42  # 25 on average
     static.step()
     np.testing.assert_array_equal(static.arena.points, first)
+
+
+def test_points_turn_over_at_their_interval():
+    level = make_level(line := Line(), point_interval=3)
+    counts = [(level.step(), len(line.renewed[0]))[1] for _ in range(7)]
+    assert counts == [48, 0, 0, 8, 0, 0, 8]
