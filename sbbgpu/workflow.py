@@ -3,144 +3,198 @@
 import re
 import sys
 import time
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_classifier
+from sklearn.metrics import r2_score
 from tqdm import tqdm
 
 from sbbgpu.estimators.classifier import SBBClassifier
 from sbbgpu.estimators.regressor import SBBRegressor
 from sbbgpu.tables.columns import Columns
-from sbbgpu.tables.reading import read_matching_table, read_training_table
+from sbbgpu.tables.formats.source import Options, listing
+from sbbgpu.tables.reading import Table
+from sbbgpu.tables.summary import as_number, count_classes, describe, lookalikes
 
 Estimator = SBBClassifier | SBBRegressor
 
 _FORMULA = re.compile(r"[=@].|[-+].*[(|!]", re.DOTALL)  # what a spreadsheet would run
-_MAX_FRACTIONAL_CLASSES, _MAX_NUMBERED_CLASSES = 10, 100
 
 
 def train_on_files(
     file: Path,
-    target: str | None,
+    options: Options,
     test: Path | None,
+    test_options: Options,
     output: Path | None,
-    task: str | None,
     parameters: dict[str, Any],
 ) -> dict[str, Any]:
     """Train, save and score. Both files are checked before training starts."""
-    X, y = read_training_table(file, target)
-    regresses = task == "regression" if task else _looks_continuous(y)
+    table = Table.for_training(file, options)
+    X, y = table.rows()
+    plan, regresses = table.plan, table.plan.target_type is float
+    counts = None if regresses else count_classes(y)
     if regresses and parameters.pop("class_weight"):
         raise ValueError(f"--class-weight needs classes, but {y.name!r} is taken for real values")
+    _say(describe(table, X.shape[0], counts))
     if test:
-        X_test, y_test = _read_like(test, Columns.of(X), str(y.name), with_labels=True)
-        if y_test is None:
-            raise ValueError(f"{test}: the target column {y.name!r} is missing")
-        y_test = _as_numbers(y_test) if regresses else y_test.astype(str)
-        if not regresses and (unseen := sorted(set(y_test) - set(y.astype(str)))):
-            _say(f"Warning: {test} has labels that training lacks: {str(unseen[:5])[1:-1]}")
-    if not regresses and (alike := _lookalikes(y)):
-        _say(f"Warning: these labels look alike, but are separate classes: {str(alike[:6])[1:-1]}")
-    goal = "real values" if regresses else f"{y.nunique():,} classes"
-    _say(f"{len(X):,} rows, {X.shape[1]:,} columns; predicting {y.name!r} ({goal})")
+        test_table, y_test = _open_test(test, table, test_options, counts)
 
     estimator = (SBBRegressor if regresses else SBBClassifier)(**parameters)
-    seconds = _fit(estimator, X, _as_numbers(y) if regresses else y)
+    seconds = _fit(estimator, X, y)
+    estimator.columns_ = replace(
+        estimator.columns_, names=list(plan.features), in_file=plan.in_file
+    )
     if output:
         estimator.save(output)
     results = {
-        "n_rows": len(X),
+        "n_rows": X.shape[0],
         "n_features": X.shape[1],
         "n_classes": None if regresses else len(estimator.classes_),
         "n_instructions": estimator.n_instructions_,
         "device": estimator.device_,
         "seconds": round(seconds, 3),
     }
-    if test and regresses:
-        results["test_r2"] = estimator.score(X_test, y_test) if len(X_test) > 1 else None
-    elif test:
-        hits = y_test == estimator.predict(X_test).astype(str)
-        results["test_accuracy"] = float(hits.mean())
-        results["test_balanced_accuracy"] = float(hits.groupby(y_test).mean().mean())
-    return results
+    if test:
+        results |= _score(estimator, test_table, y_test)
+    return results | ({"interrupted": True} if estimator.interrupted_ else {})
 
 
-def read_for_model(estimator: Estimator, file: Path) -> tuple[Any, pd.Series | None]:
-    """A file's rows as `estimator.predict` takes them, and their labels if it has any."""
-    X, y = _read_like(file, estimator.columns_, estimator.target_name_, with_labels=True)
-    if not hasattr(estimator, "feature_names_in_"):
-        X = X.set_axis(range(X.shape[1]), axis=1)
-    return X, _as_numbers(y) if y is not None and isinstance(estimator, SBBRegressor) else y
-
-
-def prediction_rows(estimator: Estimator, file: Path, proba: bool) -> Iterator[tuple[Any, ...]]:
-    """A header, then a row for each of the file's."""
-    X, _ = _read_like(file, estimator.columns_, estimator.target_name_, with_labels=False)
-    if not hasattr(estimator, "feature_names_in_"):
-        X = X.set_axis(range(X.shape[1]), axis=1)
-    header, columns = ["prediction"], [estimator.predict(X).tolist()]
-    if isinstance(estimator, SBBClassifier):
-        cells = {c: f"'{c}" if _FORMULA.match(str(c)) else c for c in estimator.classes_.tolist()}
-        columns = [[cells[label] for label in columns[0]]]
-        if proba:
-            header += [f"p_{label}" for label in cells]
-            columns += estimator.predict_proba(X).T.round(6).tolist()
-    elif proba:
-        raise ValueError("--proba needs a classifier, but this model is a regressor")
-    return iter([tuple(header), *zip(*columns, strict=True)])
-
-
-def _say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
-def _read_like(
-    file: Path, columns: Columns, target: str | None, with_labels: bool
-) -> tuple[pd.DataFrame, Any]:
-    texts = {columns.names[i] for i in columns.categories}
-    return read_matching_table(file, columns.names, texts, target, with_labels=with_labels)
-
-
-def _looks_continuous(y: pd.Series) -> bool:
-    values = _parse_numbers(pd.Series(y.unique()))
-    most = _MAX_FRACTIONAL_CLASSES if (values % 1 > 0).any() else _MAX_NUMBERED_CLASSES
-    return bool(values.notna().mean() > 0.9 and len(values) > most)
-
-
-def _lookalikes(y: pd.Series) -> list[str]:
-    """Labels that differ from another only in letter case, letter width or a final full stop."""
-    labels = pd.Series(sorted(map(str, y.unique())))
-    keys = labels.map(lambda label: normalize("NFKC", label).casefold().rstrip("."))
-    return labels[keys.duplicated(keep=False)].tolist()
-
-
-def _parse_numbers(y: pd.Series) -> pd.Series:
-    return pd.to_numeric(y, errors="coerce")
-
-
-def _as_numbers(y: pd.Series) -> pd.Series:
-    values = _parse_numbers(y)
-    if (faulty := ~np.isfinite(values.to_numpy(float))).any():
-        row = int(faulty.argmax())
-        raise ValueError(
-            f"the target {y.name!r} must be a number, but is {y.iloc[row]!r} in row {row + 1}"
+def convert_file(file: Path, options: Options, output: Path) -> None:
+    table = Table.for_training(file, options)
+    store = table.convert(output)
+    has_classes = store.target and table.plan.target_type is not float
+    _say(
+        describe(
+            table, len(store), count_classes(store.target) if store.target and has_classes else None
         )
-    return values
+    )
 
 
-def _fit(estimator: Estimator, X: pd.DataFrame, y: pd.Series) -> float:
+def read_for_model(model: Any, file: Path, with_labels: bool = True) -> tuple[Any, Any]:
+    """A file's rows as a fitted estimator or policy takes them, and their labels or None."""
+    has_labels = with_labels and hasattr(model, "target_name_")
+    target_type = (str if is_classifier(model) else float) if has_labels else None
+    X, y = _open_for(model, file, Options(), target_type).read()
+    if y is not None and target_type is str:
+        y = _as_classes(y, model.classes_.tolist())
+    return _present(model, X), y
+
+
+def prediction_rows(
+    estimator: Estimator, file: Path, options: Options, proba: bool
+) -> Iterator[Iterable[tuple[Any, ...]]]:
+    """Batches of rows: a header, then a row for each of the file's."""
+    if proba and not is_classifier(estimator):
+        raise ValueError("--proba needs a classifier, but this model is a regressor")
+    classes = estimator.classes_.tolist() if is_classifier(estimator) else []
+    cells = {label: f"'{label}" if _FORMULA.match(str(label)) else label for label in classes}
+    header = [("prediction", *(f"p_{label}" for label in classes if proba))]
+    for X in _feature_batches(estimator, _open_for(estimator, file, options, None)):
+        columns = [estimator.predict(X).tolist()]
+        if cells:
+            columns = [list(map(cells.__getitem__, columns[0]))]
+        if proba:
+            columns += estimator.predict_proba(X).T.round(6).tolist()
+        yield header  # only now, so that a fault in a small file leaves no output
+        yield zip(*columns, strict=True)
+        header = []
+
+
+def _say(message: object) -> None:
+    tqdm.write(str(message), file=sys.stderr)
+
+
+def _open_for(model: Any, file: Path, options: Options, target_type: type | None) -> Table:
+    options = replace(options, model_target=getattr(model, "target_name_", None))
+    return Table.for_model(file, model.columns_, options, target_type)
+
+
+def _present(model: Any, X: Any) -> Any:
+    """Columns have been matched by name already, so silence scikit-learn's own check."""
+    if not isinstance(X, pd.DataFrame):
+        warnings.filterwarnings("ignore", "X does not have valid feature names")
+        return X
+    return X if hasattr(model, "feature_names_in_") else X.set_axis(range(X.shape[1]), axis=1)
+
+
+def _feature_batches(estimator: Estimator, table: Table) -> Iterator[Any]:
+    """The table's features. Unseen categories are pointed out, once for each column."""
+    columns = estimator.columns_
+    known = {i: set(values) for i, values in columns.categories.items() if values}
+    for X, _ in table.batches():
+        for i in list(known):
+            if unseen := [v for v in X.iloc[:, i].cat.categories if v not in known[i]]:
+                _say(f"Note: training never saw {listing(unseen, most=3)} in {columns.names[i]!r}")
+                del known[i]
+        yield _present(estimator, X)
+
+
+def _as_classes(labels: pd.Series, classes: list[Any]) -> pd.Series:
+    """Each spelling as the class that it names, where +1 and 1.0 name the class 1."""
+    by_spelling = {str(label): label for label in classes}
+    by_value = {as_number(spelling): label for spelling, label in by_spelling.items()}
+    if None in by_value or len(by_value) < len(classes):
+        by_value = {}
+    codes, spellings = pd.factorize(labels)
+    found = [by_spelling.get(text, by_value.get(as_number(text), text)) for text in spellings]
+    return pd.Series(np.array(found, object)[codes], name=labels.name).infer_objects()
+
+
+def _open_test(
+    file: Path, training: Table, options: Options, classes: Iterable[Any] | None
+) -> tuple[Table, pd.Series]:
+    """Check every row of a test file, and return its targets too."""
+    plan = training.plan
+    # Only the kind of a text column matters here, and whether it is used.
+    used = {
+        i: plan.features[name] is not None
+        for i, name in enumerate(plan.features)
+        if name in plan.texts
+    }
+    columns = Columns(list(plan.features), {i: [""] * u for i, u in used.items()}, plan.in_file)
+    is_alike = options.dataset == training.options.dataset
+    target = options.target or (plan.target_name if is_alike else None)
+    options = replace(options, target=target, model_target=plan.target_name)
+    table = Table.for_model(file, columns, options, str if classes else float)
+    if table.plan.target is None:
+        raise ValueError(f"{file}: the target column {table.plan.target_name!r} is missing")
+    y = pd.concat([y for _, y in table.batches()], ignore_index=True)
+    if classes:
+        y = _as_classes(y, list(classes))
+        if unseen := sorted(map(str, set(y.unique()).difference(classes))):
+            alike = [label for label in lookalikes([*unseen, *classes]) if label not in unseen]
+            hint = f" (it has {listing(alike)})" if alike else ""
+            _say(f"Warning: {file} has labels that training lacks: {listing(unseen)}{hint}")
+    return table, y
+
+
+def _score(estimator: Estimator, table: Table, y: pd.Series) -> dict[str, float | None]:
+    predictions = np.concatenate([*map(estimator.predict, _feature_batches(estimator, table))])
+    if not is_classifier(estimator):
+        return {"test_r2": float(r2_score(y, predictions)) if len(y) > 1 else None}
+    hits = y == predictions
+    balanced = hits.groupby(y, sort=False).mean().mean()
+    return {"test_accuracy": float(hits.mean()), "test_balanced_accuracy": float(balanced)}
+
+
+def _fit(estimator: Estimator, X: Any, y: Any) -> float:
     """Fit under a progress bar, and return the seconds taken."""
     unit = " generations" if estimator.preset == "thesis" else " rounds"
-    with tqdm(desc="Evolving", unit=unit, leave=False, disable=None, delay=0.2) as bar:
+    bar = tqdm(desc="Evolving", unit=unit, leave=False, disable=None, delay=0.2)
 
-        def show(record: dict[str, Any]) -> None:
-            bar.set_postfix(level=record["level"], score=f"{record['score']:.3f}", refresh=False)
-            bar.update()
+    def show(record: dict[str, Any]) -> None:
+        bar.set_postfix(level=record["level"], score=f"{record['score']:.3f}", refresh=False)
+        bar.update()
 
+    with bar, warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _say(f"Warning: {message}")
         started = time.perf_counter()
         estimator.set_params(callback=show).fit(X, y)
         return time.perf_counter() - started

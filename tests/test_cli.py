@@ -161,7 +161,7 @@ def test_doctor_and_bench_with_a_gpu(cuda_device, monkeypatch):
         ("train train.csv --test real.csv", "real.csv"),
         ("train train.csv --test unlabelled.csv", "'verdict' is missing"),
         ("train train.csv -o absent/m.h5", "folder is missing"),
-        ("train train.csv -o ./train.csv", "would overwrite the data"),
+        ("train train.csv -o ./train.csv", "would overwrite train.csv"),
         ("train train.csv --preset best", "not one of"),
         ("train train.csv --seed -1", "--seed"),
         ("train train.csv --jobs 0", "n_jobs"),

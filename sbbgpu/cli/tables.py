@@ -2,8 +2,10 @@
 
 import csv
 import json
-import os
 import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -11,66 +13,136 @@ import click
 
 import sbbgpu
 from sbbgpu.cli.group import INPUT, device_option, jobs_option, json_option, main
+from sbbgpu.writing import check_writable
+
+_OUTPUT = click.Path(dir_okay=False, path_type=Path)
+_INTERRUPTED = 130  # the shell's status for Ctrl-C
+_LAYOUT_OPTIONS = {
+    "dataset": click.option("--dataset", help="The array of features, or the sheet, to read."),
+    "header": click.option(
+        "--header/--no-header",
+        default=None,
+        help="Whether a row names the columns.  [default: by sight]",
+    ),
+    "encoding": click.option("--encoding", help="Of a text file.  [default: UTF-8]"),
+}
+_COLUMN_OPTIONS = {
+    "target": click.option(
+        "--target", help="The column to predict, by name or position from 0.  [default: last]"
+    ),
+    "task": click.option(
+        "--task", type=click.Choice(["classification", "regression"]), help="[default: by target]"
+    ),
+    "columns": click.option(
+        "--columns", multiple=True, help="The features, as in 'age,3-7,word_*'.  [default: all]"
+    ),
+    "ignore": click.option("--ignore", multiple=True, help="Columns to leave out."),
+    "categorical": click.option(
+        "--categorical", multiple=True, help="Columns of numbers that are codes."
+    ),
+}
+
+
+def _with(options: dict[str, Any]) -> Callable[[Any], Any]:
+    return lambda command: reduce(lambda f, option: option(f), reversed(options.values()), command)
+
+
+def _take_options(arguments: dict[str, Any]) -> Any:
+    """Remove the arguments that describe the file, and return them as `Options`."""
+    from sbbgpu.tables.formats.source import Options
+
+    given = {name: arguments.pop(name, None) for name in _LAYOUT_OPTIONS | _COLUMN_OPTIONS}
+    return Options(**{name: value for name, value in given.items() if value is not None})
 
 
 @main.command()
 @click.argument("file", type=INPUT)
-@click.option(
-    "--target", help="The column to predict, by name or position from 0.  [default: last]"
-)
+@_with(_COLUMN_OPTIONS | _LAYOUT_OPTIONS)
 @click.option("--test", type=INPUT, help="A file to score the model on.")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Save here.")
+@click.option("--test-dataset", help="Its array or sheet, if not that of --dataset.")
+@click.option("--test-target", help="Its target, if that has another name.")
+@click.option("-o", "--output", type=_OUTPUT, help="Save the model here.")
 @click.option("--preset", type=click.Choice(["auto", "thesis"]), default="auto", show_default=True)
-@click.option(
-    "--task", type=click.Choice(["classification", "regression"]), help="[default: by target]"
-)
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True)
 @click.option("--class-weight", type=click.Choice(["balanced"]), help="Count all classes equally.")
 @click.option("--max-instructions", type=int, help="A cap on the model's size.")
 @click.option("--levels", type=int, help="The most levels; 1 gives a single team.")
 @click.option("--effort", type=float, help="A multiple of the default amount of search.")
 @click.option("--time-limit", type=float, help="Stop after this many seconds.")
+@click.option("--checkpoint", type=_OUTPUT, help="Keep the state of the run in this file.")
+@click.option("--resume", is_flag=True, help="Carry on from the checkpoint, if it exists.")
+@click.option("--scheduler", help="Evaluate on a Dask cluster, such as tcp://host:8786.")
+@click.option("--working-rows", type=int, help="The most rows to train on at a time.")
 @device_option
 @jobs_option
 @json_option
 def train(
     file: Path,
-    target: str | None,
     test: Path | None,
+    test_dataset: str | None,
+    test_target: str | None,
     output: Path | None,
-    task: str | None,
     seed: int,
     jobs: int | None,
     as_json: bool,
     **parameters: Any,
 ) -> None:
-    """Evolve a model on the rows of FILE."""
+    """Evolve a model on the rows of FILE. Ctrl-C keeps the best model so far."""
+    checkpoint = parameters["checkpoint"]
+    if parameters["resume"] and not checkpoint:
+        raise click.UsageError("--resume needs --checkpoint FILE")
+    if output:
+        check_writable(output, file, test, checkpoint)
+    if checkpoint:
+        check_writable(checkpoint, file, test)
     from sbbgpu.workflow import train_on_files
 
-    if output:
-        if not os.access(output.resolve().parent, os.W_OK) or not output.resolve().parent.is_dir():
-            raise OSError(f"cannot write {output}: its folder is missing or read-only")
-        if output.exists() and any(output.samefile(data) for data in (file, test) if data):
-            raise ValueError(f"saving the model as {output} would overwrite the data")
+    options = _take_options(parameters)
+    for_test = replace(
+        options, dataset=test_dataset or options.dataset, target=test_target, header=None
+    )
     parameters |= {"random_state": seed, "n_jobs": jobs}
-    results = train_on_files(file, target, test, output, task, parameters)
+    results = train_on_files(file, options, test, for_test, output, parameters)
     if as_json:
         click.echo(json.dumps(results))
-        return
-    for name, value in results.items():
-        shown = f"{value:.4g}" if isinstance(value, float) else value
-        click.echo(f"{name.removeprefix('n_').replace('_', ' '):24}{shown}")
+    else:
+        for name, value in results.items():
+            shown = f"{value:.4g}" if isinstance(value, float) else value
+            click.echo(f"{name.removeprefix('n_').replace('_', ' '):24}{shown}")
+    if results.get("interrupted"):
+        sys.exit(_INTERRUPTED)
 
 
 @main.command()
 @click.argument("model", type=INPUT)
 @click.argument("file", type=INPUT)
 @click.option("--proba", is_flag=True, help="Add each class's probability.")
+@_with(_LAYOUT_OPTIONS)
 @device_option
 @jobs_option
-def predict(model: Path, file: Path, proba: bool, device: str, jobs: int | None) -> None:
+def predict(
+    model: Path, file: Path, proba: bool, device: str, jobs: int | None, **layout: Any
+) -> None:
     """Write CSV with a prediction for each row of FILE."""
     from sbbgpu.workflow import prediction_rows
 
-    estimator = sbbgpu.load(model).set_params(device=device, n_jobs=jobs)
-    csv.writer(sys.stdout, lineterminator="\n").writerows(prediction_rows(estimator, file, proba))
+    estimator = sbbgpu.load(model)
+    if not hasattr(estimator, "predict"):
+        raise ValueError(f"{model} is a policy, which acts through Policy.act in Python")
+    estimator.set_params(device=device, n_jobs=jobs)
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for rows in prediction_rows(estimator, file, _take_options(layout), proba):
+        writer.writerows(rows)
+
+
+@main.command()
+@click.argument("file", type=INPUT)
+@click.option("-o", "--output", type=_OUTPUT, required=True, help="The store to write.")
+@click.option("--no-target", is_flag=True, help="The file holds only features, to predict on.")
+@_with(_COLUMN_OPTIONS | _LAYOUT_OPTIONS)
+def convert(file: Path, output: Path, no_target: bool, **given: Any) -> None:
+    """Turn FILE into a chunked HDF5 store, from which train and predict stream."""
+    check_writable(output, file)
+    from sbbgpu.workflow import convert_file
+
+    convert_file(file, replace(_take_options(given), has_target=not no_target), output)

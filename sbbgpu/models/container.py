@@ -10,12 +10,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from sbbgpu.tables.hdf5 import own_dataset
+from sbbgpu.tables.hdf5 import MAX_EXPANSION, own_dataset
 from sbbgpu.writing import write_atomically
 
 FORMAT_VERSION = 2
 _DOCUMENT = "document"
-_MAX_EXPANSION = 1100  # more than gzip can reach
 
 
 def _digest(arrays: Mapping[str, np.ndarray]) -> bytes:
@@ -43,7 +42,7 @@ def read_container(path: Path) -> tuple[Any, dict[str, np.ndarray]]:
     with path.open("rb") as stream:
         try:
             with h5py.File(stream, "r") as file:
-                arrays = _read_arrays(file, path.stat().st_size * _MAX_EXPANSION)
+                arrays = _read_arrays(file, path.stat().st_size * MAX_EXPANSION)
         except (OSError, KeyError, RuntimeError, TypeError, OverflowError) as error:
             raise ValueError(f"it is damaged, or not an HDF5 file ({error})") from None
     return json.loads(arrays.pop(_DOCUMENT).tobytes()), arrays

@@ -2,6 +2,7 @@
 
 import h5py
 
+MAX_EXPANSION = 1100  # more than gzip can reach
 # A filter outside these makes HDF5 look for a plugin, which is a shared library.
 _BUILT_IN_FILTERS = {
     h5py.h5z.FILTER_DEFLATE,

@@ -1,212 +1,246 @@
-"""Read delimited text files as data frames of numeric and text columns."""
+"""`Table`: a file of any format as batches of features and targets."""
 
-import re
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import lzma
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from unicodedata import normalize
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from scipy import sparse
 
-from sbbgpu.tables.delimited import MISSING, MISSING_NUMBER, NUMBER, SAMPLE_ROWS, Grid, read_grid
+from sbbgpu.tables.cells import INTEGER, MISSING_NUMBER, NUMBER, to_categories, to_numbers
+from sbbgpu.tables.columns import Columns
+from sbbgpu.tables.formats.detection import open_source
+from sbbgpu.tables.formats.source import Block, Options, Source
+from sbbgpu.tables.formats.typed import STORE
+from sbbgpu.tables.plans import Plan, is_blank, plan_matching, plan_training
+from sbbgpu.tables.rows import Rows
+from sbbgpu.tables.store import Store, write_store
 
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 or 1.234: two possible readings
-# Numbers dressed up for display, such as 1,234.5, $12, 15% or (300).
-_FORMATTED = re.compile(r"[-+\u2212($€£ ]*\d+([\s,.']\d{3})*([.,]\d+)?\s?[-%€)]?")
+MAX_HELD_VALUES = 1 << 24  # Larger tables are trained on from disk.
 
-
-def read_training_table(
-    path: str | Path, target: str | None = None
-) -> tuple[pd.DataFrame, pd.Series]:
-    """Return the features and the labels of a file.
-
-    `target` is a column's name or zero-based position; the default is the last column.
-    Features are float64 or text, with NaN where missing. Labels are text, or int64 when
-    that loses no spelling. Raises ValueError or OSError, naming the fault in the file.
-    """
-    with _naming_file(path):
-        grid = read_grid(Path(path), [target] if target else [], expect_header=True)
-        names = _column_names(grid)
-        if len(names) < 2:
-            raise ValueError("found one column, but training needs features and a target")
-        label = len(names) - 1 if target is None else _find(target, names)
-        if label is None and target is not None and target.strip().isdecimal():
-            label = int(target)
-        if label is None or label >= len(names):
-            raise ValueError(f"no target column {target!r}; the columns are {_listing(names)}")
-        comma = _has_decimal_commas(grid)
-        features = {
-            name: _read_feature(grid, position, name, comma, may_be_text=True)
-            for position, name in enumerate(names)
-            if position != label
-        }
-        return pd.DataFrame(features), _read_labels(grid, label, names[label])
+Batch = tuple[Any, Any]  # a frame or a CSR matrix, and a series of targets or None
+Result = TypeVar("Result")
+_LARGEST = float(np.finfo(np.float32).max)
 
 
-def read_matching_table(
-    path: str | Path,
-    columns: Sequence[str],
-    text_columns: Collection[str],
-    target: str | None = None,
-    *,
-    with_labels: bool = True,
-) -> tuple[pd.DataFrame, pd.Series | None]:
-    """Return exactly `columns` of a file, and its column `target` if it has one.
-
-    `text_columns` are read as text and the others as numbers. With `with_labels=False` the
-    target is not read, and its name only helps to line up a file without a header.
-    Raises ValueError or OSError, naming the fault in the file.
-    """
-    with _naming_file(path):
-        wanted = [*columns] if target is None else [*columns, target]
-        grid = read_grid(Path(path), wanted, expect_header=False)
-        names = _column_names(grid) if grid.header else _line_up(grid, columns, target)
-        positions = {name: position for position, name in enumerate(names)}
-        unclaimed = set(names) - set(wanted)
-        for name in set(wanted) - set(names):
-            position = _find(name, names)
-            if position is not None and names[position] in unclaimed:
-                unclaimed.remove(names[position])
-                positions[name] = position
-        if absent := [name for name in columns if name not in positions]:
-            raise ValueError(f"missing column {_listing(absent)}; the file has {_listing(names)}")
-        comma = _has_decimal_commas(grid)
-        features = {
-            name: _read_text(grid.cells[:, positions[name]])
-            if name in text_columns
-            else _read_feature(grid, positions[name], name, comma, may_be_text=False)
-            for name in columns
-        }
-        labels = None
-        if with_labels and target in positions:
-            position = positions[target]
-            if not all(cell.strip() in MISSING for cell in grid.cells[:, position]):
-                labels = _read_labels(grid, position, target)
-        return pd.DataFrame(features), labels
+class _Misfit(ValueError):
+    """A cell that does not fit its column's kind, which was judged from the file's start."""
 
 
 @contextmanager
-def _naming_file(path: str | Path) -> Iterator[None]:
+def _naming(path: Path) -> Iterator[None]:
+    """Turn what the libraries raise for a faulty file into a ValueError that names it."""
     try:
         yield
+    except UnicodeError as error:
+        raise ValueError(
+            f"{path}: not {getattr(error, 'encoding', 'such')} text, nor any format that sbbgpu "
+            "reads; for other text, give its --encoding, such as cp1252 or utf-16"
+        ) from None
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise (_Misfit if isinstance(error, _Misfit) else ValueError)(f"{path}: {error}") from None
+    except (EOFError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{path}: cannot decompress the file: {error}") from None
+    except Exception as error:  # On damaged input, the libraries raise errors of every kind.
+        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.filename):
+            raise
+        raise ValueError(f"{path}: cannot read it: {str(error)[:300]}") from error
 
 
-def _listing(names: Sequence[str]) -> str:
-    shown = ", ".join(repr(name[:40]) for name in names[:8])
-    return shown if len(names) <= 8 else f"{shown} and {len(names) - 8} more"
+class Table:
+    """Features are numbers or categories, with NaN where missing. Sparse files stay sparse.
 
+    Every method raises ValueError or OSError for a faulty file, naming the fault's place.
+    """
 
-def _column_names(grid: Grid) -> list[str]:
-    """Name the columns, leaving out those that only come from separators at the line ends."""
-    header = list(grid.header or [""] * grid.cells.shape[1])
-    while not header[-1] and not any(map(str.strip, grid.cells[:, len(header) - 1])):
-        header.pop()
-    names = [normalize("NFC", name) or f"x{position}" for position, name in enumerate(header)]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"duplicate column name {_listing(repeated)}")
-    return names
+    def __init__(self, path: Path, source: Source, plan: Plan, options: Options) -> None:
+        self.path, self.source, self.plan, self.options = path, source, plan, options
 
+    @classmethod
+    def for_training(cls, path: str | Path, options: Options) -> "Table":
+        with _naming(path := Path(path)):
+            source = open_source(path, options)
+            return cls(path, source, plan_training(source, source.head, options), options)
 
-def _find(name: str, names: list[str]) -> int | None:
-    """Find a name exactly, or else ignoring case and surrounding spaces."""
-    if name in names:
-        return names.index(name)
-    key = normalize("NFC", name).strip().casefold()
-    matches = [position for position, other in enumerate(names) if other.casefold() == key]
-    if len(matches) > 1:
-        raise ValueError(f"{name!r} could be any of {_listing([names[i] for i in matches])}")
-    return matches[0] if matches else None
+    @classmethod
+    def for_model(
+        cls, path: str | Path, columns: Columns, options: Options, target_type: type | None
+    ) -> "Table":
+        """Exactly `columns`, and the target as `target_type` if both are there."""
+        with _naming(path := Path(path)):
+            options = replace(options, model_columns=columns.names)
+            source = open_source(path, options)
+            return cls(path, source, plan_matching(source, columns, options, target_type), options)
 
+    def batches(self) -> Iterator[Batch]:
+        with _naming(self.path):
+            for block in self.source.blocks():
+                yield self._features(block), self._targets(block)
+            if not all(tally.is_text for tally in self.plan.tallies.values()):
+                raise _Misfit("a column of text has turned into numbers")
 
-def _line_up(grid: Grid, columns: Sequence[str], target: str | None) -> list[str]:
-    """Name the columns of a headerless file after those of the training data."""
-    names = _column_names(grid)
-    if len(names) <= len(columns) <= grid.cells.shape[1]:
-        return list(columns)
-    if len(names) != len(columns) + 1:
-        raise ValueError(
-            f"found {len(names)} columns and no header, but expected {len(columns)}, "
-            "or one more with the target"
+    def feed(self, use: Callable[[Iterator[Batch]], Result]) -> Result:
+        """`use(batches)`, a second time if the file's start misled about its columns."""
+        try:
+            return use(self.batches())
+        except _Misfit:
+            if len(self.source.head) == 1 or self.options.model_columns:
+                raise
+        with _naming(self.path):
+            plan = plan_training(self.source, self.source.blocks(), self.options)
+        self.plan = replace(plan, tallies={})
+        return use(self.batches())
+
+    def read(self) -> Batch:
+        """The whole file in memory."""
+        return self.feed(lambda batches: _join(list(batches)))
+
+    def rows(self) -> tuple[Any, Any]:
+        """The whole file as `fit` takes it, in bounded memory."""
+        source, plan = self.source, self.plan
+        if source.form == STORE and len(source.head) > 1:
+            store = Store(self.path)
+            texts = {store.columns.names[i] for i in store.columns.categories}
+            if [*plan.features.values()] == [*range(store.shape[1])] and plan.texts == texts:
+                return store, _Part(self, True)
+        is_plain = isinstance(source.head[0].matrix, np.ndarray) and not plan.texts
+        if is_plain and source.n_rows * len(source.names) > MAX_HELD_VALUES:
+            return _Part(self, False), _Part(self, True)
+        return self.feed(self._gather)
+
+    def convert(self, path: Path) -> Store:
+        return self.feed(lambda batches: self._write(path, batches))
+
+    def _features(self, block: Block) -> Any:
+        plan, texts = self.plan, {}
+        if not all(is_blank(block, position) for position in plan.blank):
+            raise _Misfit("a row has a value beyond the last column")
+        if len(self.source.head) > 1:
+            for position, tally in plan.tallies.items():
+                tally.add(block.cells[position])
+        numeric = {name: i for name, i in plan.features.items() if name not in plan.texts}
+        if sparse.issparse(block.matrix):
+            if words := [
+                n for n, i in plan.features.items() if n in plan.texts or i in block.cells
+            ]:
+                raise ValueError(f"a sparse file cannot supply the text column {words[0]!r}")
+            return self._numbers(block, numeric)
+        for name, position in plan.features.items():
+            if name in plan.texts:
+                cells = pa.nulls(len(block.places), pa.string())
+                texts[name] = to_categories(cells if position is None else block.column(position))
+        return self._frame(self._numbers(block, numeric), texts)
+
+    def _numbers(self, block: Block, columns: dict[str, Any]) -> Any:
+        positions = list(columns.values())
+        if block.matrix is not None and block.cells.keys().isdisjoint(positions):
+            is_run = positions == list(range(len(positions)))
+            values = block.matrix[:, slice(len(positions)) if is_run else positions]
+            values = values.astype(np.result_type(values.dtype, np.float32), copy=False)
+        else:
+            parts = [self._parse(block, name, position) for name, position in columns.items()]
+            values = np.array(parts).T if parts else np.empty((len(block.places), 0), np.float32)
+        if (abs(values.data if sparse.issparse(values) else values) > _LARGEST).any():
+            row, column = (int(at[0]) for at in (abs(values) > _LARGEST).nonzero())
+            cell = str(block.column(positions[column])[row]).strip()
+            place, name = self._place(block, row), list(columns)[column]
+            if positions[column] == self.plan.target:
+                raise _Misfit(f"{place}: the target {name!r} must be a number, not {cell[:40]!r}")
+            raise _Misfit(
+                f"{place}: numeric column {name!r} holds {cell[:40]!r}; write a plain number "
+                "such as 1234.5, or ? if it is missing"
+                + ("" if self.options.model_columns else ". See also --categorical and --ignore")
+            )
+        return values
+
+    def _parse(self, block: Block, name: str, position: int) -> np.ndarray:
+        try:
+            return to_numbers(block.column(position), self.plan.decimal_comma)
+        except pa.ArrowNotImplementedError:
+            kind = block.column(position).type
+            raise ValueError(f"column {name!r} holds {kind}; leave it out with --ignore") from None
+
+    def _frame(self, numbers: np.ndarray, texts: dict[str, pd.Categorical]) -> pd.DataFrame:
+        names = list(self.plan.features)
+        frame = pd.DataFrame(numbers, columns=[n for n in names if n not in texts], copy=False)
+        return pd.concat([frame, pd.DataFrame(texts)], axis=1)[names] if texts else frame
+
+    def _targets(self, block: Block) -> pd.Series | None:
+        plan, name = self.plan, self.plan.target_name
+        if plan.target is None:
+            return None
+        if plan.target_type is float:
+            labels = self._numbers(block, {name or "": plan.target})
+            labels = (labels.toarray() if sparse.issparse(labels) else labels).ravel().astype(float)
+        else:
+            labels = to_categories(block.column(plan.target))
+            marks = [label for label in labels.categories if label.casefold() in MISSING_NUMBER]
+            others = labels.categories.difference(marks)
+            if len(others) and all(map(NUMBER.fullmatch, others)):
+                labels = labels.remove_categories(marks)
+        if (missing := pd.isna(labels)).any():
+            place = self._place(block, missing.argmax())
+            raise ValueError(f"{place}: the label ({name!r}) is missing")
+        if plan.target_type is int:
+            if not all(map(INTEGER.fullmatch, labels.categories)):
+                raise _Misfit(f"the labels ({name!r}) are not all whole numbers")
+            labels = labels.categories.to_numpy().astype(np.int64)[labels.codes]
+        return pd.Series(
+            np.asarray(labels), name=name, dtype=object if plan.target_type is str else None
         )
-    spare = set(names) - set(columns)
-    if len(spare) == 1 and target in {*spare, None}:
-        return names  # Training had no header either, so the names tell where the target is.
-    return [*columns, target or ""]
+
+    def _place(self, block: Block, row: int) -> str:
+        return f"{self.source.unit} {block.places[row]}"
+
+    def _read_rows(self, start: int, stop: int, is_target: bool) -> Any:
+        assert self.source.cut
+        with _naming(self.path):
+            if not is_target:
+                return self._features(self.source.cut(start, stop, False))
+            is_last = self.plan.target == len(self.source.names) - 1
+            return np.asarray(self._targets(self.source.cut(start, stop, is_last)))
+
+    def _gather(self, batches: Iterator[Batch]) -> Batch:
+        """Small tables in memory, and large ones in a temporary store."""
+        held, n_values = [], 0
+        for batch in batches:
+            held.append(batch)
+            if (n_values := n_values + batch[0].size) > MAX_HELD_VALUES:
+                self.source.scratch.append(folder := tempfile.TemporaryDirectory())
+                released = (held.pop(0) for _ in range(len(held)))
+                store = self._write(Path(folder.name, "rows.h5"), chain(released, batches))
+                return store, store.target
+        return _join(held)
+
+    def _write(self, path: Path, batches: Iterable[Batch]) -> Store:
+        return write_store(path, batches, list(self.plan.features), self.plan.in_file)
 
 
-def _has_decimal_commas(grid: Grid) -> bool:
-    cells = (cell.strip() for cell in grid.cells[:SAMPLE_ROWS].flat if "," in cell)
-    return any(NUMBER.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) for cell in cells)
+class _Part(Rows):
+    """The features or the targets of a file whose rows can be read in any order."""
+
+    def __init__(self, table: Table, is_target: bool) -> None:
+        self._table, self._is_target, self.name = table, is_target, table.plan.target_name
+        self.shape = (table.source.n_rows, *[len(table.plan.features)] * (not is_target))
+        self.row_values = 1 if is_target else len(table.source.names)
+
+    def read(self, start: int, stop: int) -> Any:
+        return self._table._read_rows(start, stop, self._is_target)
 
 
-def _parse_number(cell: str, decimal_comma: bool) -> float:
-    """Return a cell's value: NaN if it is missing, and infinity if it is no usable number."""
-    if cell.casefold() in MISSING_NUMBER:
-        return np.nan
-    if not NUMBER.fullmatch(cell):
-        return np.inf
-    if decimal_comma:
-        return np.inf if "." in cell and _THOUSANDS.match(cell) else float(cell.replace(",", "."))
-    return np.inf if "," in cell else float(cell)
-
-
-def _read_feature(
-    grid: Grid, position: int, name: str, decimal_comma: bool, *, may_be_text: bool
-) -> np.ndarray:
-    cells = grid.cells[:, position]
-    codes, distinct = pd.factorize(cells)
-    with suppress(ValueError):  # The common case: nothing but plain numbers.
-        values = distinct.astype(np.float64)
-        # float() also takes the code 2024_01 for a number.
-        if not decimal_comma and np.isfinite(values).all() and "_" not in "".join(distinct):
-            return values[codes]
-    spellings = [cell.strip() for cell in distinct]
-    values = np.array([_parse_number(cell, decimal_comma) for cell in spellings])
-    if may_be_text and _is_text(spellings, values, np.bincount(codes)):
-        return _read_text(cells)
-    values = values[codes]
-    if np.isinf(values).any():
-        row = np.isinf(values).argmax()
-        raise ValueError(
-            f"line {grid.lines[row]}: numeric column {name!r} holds {cells[row].strip()[:40]!r}; "
-            "write a plain number such as 1234.5, or ? if it is missing"
-        )
-    return values
-
-
-def _is_text(spellings: list[str], values: np.ndarray, counts: np.ndarray) -> bool:
-    """Tell categories (2, 4, more) from a numeric column with faults, by its distinct cells."""
-    is_number, is_word = np.isfinite(values), np.isinf(values)
-    words = [cell for cell, word in zip(spellings, is_word, strict=True) if word]
-    if not words:
-        return not is_number.any() and not MISSING.issuperset(spellings)
-    formatted = np.array([bool(_FORMATTED.fullmatch(word)) for word in words])
-    n_formatted = counts[is_word][formatted].sum()
-    n_numbers = counts[is_number].sum() + n_formatted
-    n_words = counts[is_word].sum() - n_formatted
-    words_are_rare = n_words <= n_numbers and n_words <= max(2, 0.05 * n_numbers)
-    numbers_are_varied = is_number.sum() + formatted.sum() > 10 * (~formatted).sum()
-    return not (words_are_rare or numbers_are_varied)
-
-
-def _read_text(cells: np.ndarray) -> np.ndarray:
-    codes, distinct = pd.factorize(cells)
-    spellings = (normalize("NFC", cell.strip()) for cell in distinct)
-    return np.array([np.nan if cell in MISSING else cell for cell in spellings], object)[codes]
-
-
-def _read_labels(grid: Grid, position: int, name: str) -> pd.Series:
-    labels = pd.Series(_read_text(grid.cells[:, position]), name=name)
-    spellings = set(labels.dropna().unique())
-    marks = {label for label in spellings if label.casefold() in MISSING_NUMBER}
-    missing = labels.isna()
-    if marks != spellings and all(map(NUMBER.fullmatch, spellings - marks)):
-        missing |= labels.isin(marks)
-    if missing.any():
-        raise ValueError(f"line {grid.lines[missing.argmax()]}: the label ({name!r}) is missing")
-    return labels.astype(np.int64) if all(map(_INTEGER.fullmatch, spellings)) else labels
+def _join(batches: list[Batch]) -> Batch:
+    parts, targets = zip(*batches, strict=True)
+    y = None if targets[0] is None else pd.concat(targets, ignore_index=True)
+    if sparse.issparse(parts[0]):
+        return sparse.vstack(parts, "csr"), y
+    return (pd.concat(parts, ignore_index=True) if len(parts) > 1 else parts[0]), y

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sbbgpu.tables.reading import read_matching_table, read_training_table
+from tests.tables.helpers import read_matching_table, read_training_table, rows_of, set_block_size
 
 PLAIN = "age,height,region,label\n31,1.75,NA,yes\n45,?,EU,no\n28,1.8,,yes\n"
 BODY = PLAIN.split("\n", 1)[1]
@@ -22,10 +22,6 @@ def write(tmp_path):
         return path
 
     return write
-
-
-def rows_of(frame):
-    return [[None if pd.isna(cell) else cell for cell in row] for row in frame.to_numpy()]
 
 
 SAME_TABLE = {
@@ -119,10 +115,11 @@ def test_categories_that_resemble_numbers_stay_text(write, cells):
         ("x;y\n" + "1,234;a\n" * 5, "line 2: .* holds '1,234'"),
         ("x;z;y\n1,5;1.234;a\n", "line 2: .* holds '1.234'"),
         ("x,y\n" + "$12,a\n" * 5, "line 2: .* holds '.12'"),
-        ("% note\n" * 200 + "@RELATION r\n@data\n1,2\n", "ARFF"),
-        ("+1 1:0.5 3:1\n-1 2:1 3:0.25\n", "libsvm"),
         ('{"x": 1, "y": 2}\n{"x": 3, "y": 4}\n', "JSON"),
-        (b"\x89HDF\r\n\x1a\n", "not UTF-8 text"),
+        (b"\x89HDF\r\n\x1a\n", "cannot read it"),
+        ("é,y\n1,2\n".encode("cp1252"), "not utf-8 text.*--encoding"),
+        ("x,y\n1e39,a\n", "line 2: .* holds '1e39'"),
+        ("x,y\n" + "".join(f"1,{i}.5\n" for i in range(30)) + "1,oops\n", "line 32: .* 'oops'"),
     ],
     ids=lambda value: repr(value[-30:]),
 )
@@ -192,7 +189,8 @@ def test_mismatches_are_named(write, content, message):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_random_tables_round_trip(tmp_path, seed):
+def test_random_tables_round_trip(tmp_path, seed, monkeypatch):
+    set_block_size(monkeypatch, [40, 10**6][seed % 3 > 0])
     rng = np.random.default_rng(seed)
     words = ["NA", "New York", "a,b", "c;d", 'say "hi"', "two\nlines", "Zürich", None]
     n_rows, n_columns = rng.integers(10, 40), rng.integers(1, 6)
@@ -216,3 +214,75 @@ def test_quick_start_sample():
     X_test, y_test = read_matching_table(folder / "breast_cancer_test.csv", list(X), [], y.name)
     assert (X.shape, X_test.shape) == ((426, 30), (143, 30))
     assert set(y) == set(y_test) == {"benign", "malignant"}
+
+
+@pytest.mark.parametrize(
+    ("options", "names"),
+    [
+        ({"columns": ["b1,0"]}, ["a", "b1"]),
+        ({"columns": ["1-2", "c,d"]}, ["b1", "b2", "c,d"]),
+        ({"ignore": ["b*"]}, ["a", "c,d"]),
+        ({"columns": ["0-4"], "ignore": ["B2"], "target": "a"}, ["b1", "c,d", "y"]),
+    ],
+)
+def test_choosing_columns(write, options, names):
+    X, _ = read_training_table(write('a,b1,b2,"c,d",y\n1,2,3,4,5\n'), **options)
+    assert list(X) == names
+
+
+def test_options_settle_what_sight_cannot(write):
+    path = write("1,2,3\n10,20,é\n".encode("utf-16"))
+    X, y = read_training_table(path, header=True, encoding="utf-16", categorical=["2"])
+    assert (list(X), rows_of(X), list(y)) == (["1", "2"], [[10, "20"]], ["é"])
+    assert len(read_training_table(write("a,b\nc,d\n"), header=False)[0]) == 2
+    with pytest.raises(ValueError, match="no column '1-9'"):
+        read_training_table(write(PLAIN), ignore=["1-9"])
+
+
+def test_identifiers_are_blank_unless_asked_for(write):
+    path = write(",key,user_id,n,y\n" + "".join(f"{i},k{i},{7 * i},{i},a\n" for i in range(30)))
+    assert rows_of(read_training_table(path)[0])[3] == [None, None, None, 3]
+    assert rows_of(read_training_table(path, columns=["0-3"])[0])[3] == [3, "k3", 21, 3]
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        ([f"{i},5" for i in range(11)], [i + 0.5 for i in range(11)]),
+        ([f"{i}.5" for i in range(10)], [f"{i}.5" for i in range(10)]),
+        ([*range(30)], [*map(float, range(30))]),
+        ([*range(30)] * 3, [*range(30)] * 3),
+    ],
+)
+def test_real_values_are_told_from_classes(write, labels, expected):
+    y = read_training_table(write("x;y\n" + "".join(f"1;{label}\n" for label in labels)))[1]
+    assert [(type(v), v) for v in y.tolist()] == [(type(v), v) for v in expected]
+
+
+LATE = {
+    "categories": (["2;0"] * 60 + ["more;0"] * 60, ["more"], 0),
+    "empty start": ([";0"] * 60 + ["red;0"], ["red"], 0),
+    "decimal commas": (["2;0"] * 60 + ["1,5;0"], [1.5], 0),
+    "labels": (["2;0"] * 60 + ["2;other"], [2], "other"),
+}
+
+
+@pytest.mark.parametrize(("lines", "row", "label"), LATE.values(), ids=LATE)
+def test_a_misleading_start_does_not_decide(write, monkeypatch, lines, row, label):
+    set_block_size(monkeypatch, 40)
+    X, y = read_training_table(write("\n".join(["x;y", *lines])))
+    assert (len(X), rows_of(X)[-1], y.tolist()[-1]) == (len(lines), row, label)
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ([f"{i},a" for i in range(200)] + ["", "oops,a"], "line 203: .* 'oops'"),
+        (["none known,a"] * 30 + [f"{i},a" for i in range(200)], "line 2: .* 'none known'"),
+        (["1,a"] * 200 + ["1"], "line 202: expected 2 fields"),
+    ],
+)
+def test_late_faults_are_named(write, monkeypatch, lines, message):
+    set_block_size(monkeypatch, 40)
+    with pytest.raises(ValueError, match=message):
+        read_training_table(write("\n".join(["x,y", *lines])))

@@ -1,0 +1,150 @@
+"""What a column's cells mean: numbers, categories or an identifier."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING = frozenset({"", "?"})
+# These mean "missing" only among numbers: in a text column, NA may be North America.
+MISSING_NUMBER = MISSING | {"na", "n/a", "#n/a", "nan", "null", "none"}
+NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+_THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 or 1.234: two possible readings
+# Numbers dressed up for display, such as 1,234.5, $12, 15% or (300).
+_FORMATTED = "[-+\u2212($€£ ]*\\d+([ \xa0\u202f,.'\u2019]\\d{2,3})*([.,]\\d+)?[ \xa0\u202f]?[-%€)]?"
+_MAX_KEPT = 2000  # distinct values that a `Tally` remembers
+
+
+def is_spelled(cells: pa.Array) -> bool:
+    """Whether a column holds text, declared as categories or not."""
+    return cells.type in (pa.string(), pa.large_string()) or pa.types.is_dictionary(cells.type)
+
+
+def _matches(cells: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(cells, f"^(?:{pattern})$").fill_null(False)
+
+
+def _plain_numbers(cells: pa.Array) -> np.ndarray | None:
+    """The common case, at Arrow's full speed: nothing but numbers such as -1.5."""
+    with suppress(pa.ArrowInvalid):
+        cells[:16].cast(pa.float64())  # A failing cast is slow, so fail on a few.
+        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return None
+
+
+def _tidy(cells: pa.Array) -> pa.Array:
+    """Text without surrounding spaces, and null for what means "missing" among numbers."""
+    cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_NUMBER)), None, cells)
+
+
+def to_numbers(cells: pa.Array, decimal_comma: bool) -> np.ndarray:
+    """Each cell's value: NaN if it is missing, and infinity if it is no usable number."""
+    kind = cells.type
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind):
+        unit = pa.duration("us") if pa.types.is_duration(kind) else pa.timestamp("us")
+        return to_numbers(cells.cast(unit, safe=False).cast(pa.int64()), False) / 1e6
+    if not is_spelled(cells):
+        is_narrow = kind == pa.float32() or (pa.types.is_primitive(kind) and kind.bit_width <= 16)
+        numbers = cells.cast(pa.float32() if is_narrow else pa.float64(), safe=False)
+        return numbers.to_numpy(zero_copy_only=False)
+    if not decimal_comma and (values := _plain_numbers(cells)) is not None:
+        return values
+    cells = _tidy(cells)
+    if not decimal_comma and (values := _plain_numbers(cells)) is not None:
+        return values
+    other_reading = _matches(cells, _THOUSANDS.replace("[.,]", r"\.") if decimal_comma else ".*,.*")
+    is_number = pc.and_not(_matches(cells, NUMBER.pattern), other_reading)
+    cells = pc.if_else(pc.or_(is_number, cells.is_null()), cells, "inf")
+    return pc.replace_substring(cells, ",", ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def to_categories(cells: pa.Array) -> pd.Categorical:
+    """Each cell's spelling. A number is spelled as a data frame's would be: 2, 2.5 or True."""
+    encoded = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
+    spellings = [_spell(value) for value in encoded.dictionary.to_pylist()]
+    codes, distinct = pd.factorize(np.array([*spellings, None], object))
+    places = encoded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+    return pd.Categorical.from_codes(codes[places], pd.Index(distinct, object))
+
+
+def _spell(value: object) -> str | None:
+    if isinstance(value, float):
+        value = None if value != value else int(value) if value.is_integer() else value
+    text = "" if value is None else normalize("NFC", str(value).strip())
+    return None if text in MISSING else text
+
+
+@dataclass
+class Tally:
+    """What a column has held so far, in bounded memory."""
+
+    n_numbers: int = 0
+    n_words: int = 0
+    n_distinct: int = 0  # summed over the blocks
+    numbers: set[object] = field(default_factory=set)
+    words: set[str] = field(default_factory=set)
+    has_fractions: bool = False
+    has_decimal_commas: bool = False
+    has_marks: bool = False  # such as NA, which are categories if there is nothing else
+    is_declared: bool = False  # as categories, by the file
+
+    def add(self, cells: pa.Array, brief: bool = False) -> None:
+        """With `brief`, a block of plain numbers only has its first few looked at."""
+        self.is_declared |= pa.types.is_dictionary(cells.type)
+        values = _plain_numbers(cells) if is_spelled(cells) else to_numbers(cells, False)
+        if values is not None:
+            values = values[~np.isnan(values)]
+            self.n_numbers += len(values)
+            distinct = pd.unique(values[: 64 if brief else None])
+            self.n_distinct += len(distinct)
+            self.has_fractions |= not brief and bool((distinct != distinct.round()).any())
+            self._keep(self.numbers, distinct[:_MAX_KEPT].tolist())
+            return
+        texts, counts = _tidy(cells).drop_null().value_counts().flatten()
+        self.n_distinct += len(texts)
+        self.has_marks |= not len(texts) and len(to_categories(cells).categories) > 0
+        is_number = _matches(texts, f"{NUMBER.pattern}|{_FORMATTED}")
+        numbers, words = texts.filter(is_number), texts.filter(pc.invert(is_number))
+        n_numbers = int(counts.filter(is_number).to_numpy().sum())
+        self.n_numbers += n_numbers
+        self.n_words += int(counts.to_numpy().sum()) - n_numbers
+        self._keep(self.numbers, numbers[:_MAX_KEPT].to_pylist())
+        self._keep(self.words, words[:_MAX_KEPT].to_pylist())
+        if len(numbers):
+            self.has_fractions |= _matches(numbers, r".*[.,]0*[1-9].*").true_count > 0
+            commas = numbers.filter(pc.match_substring(numbers, ","))
+            is_clear = pc.and_not(_matches(commas, NUMBER.pattern), _matches(commas, _THOUSANDS))
+            self.has_decimal_commas |= is_clear.true_count > 0
+
+    @staticmethod
+    def _keep(kept: set, values: list) -> None:
+        if len(kept) < _MAX_KEPT:
+            kept.update(values)
+
+    @property
+    def is_text(self) -> bool:
+        """Tell categories (2, 4, more) from a numeric column with stray words."""
+        if self.has_marks and not self.n_numbers:
+            return True
+        words_are_rare = self.n_words <= min(self.n_numbers, max(2, 0.05 * self.n_numbers))
+        return self.is_declared or not (words_are_rare or len(self.numbers) > 10 * len(self.words))
+
+    @property
+    def is_unique(self) -> bool:
+        """Whether nearly every row has a value of its own."""
+        n_values = self.n_numbers + self.n_words
+        return n_values >= 20 and self.n_distinct > 0.98 * n_values
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether a target with these values calls for regression."""
+        most = 10 if self.has_fractions else min(100, max(20, self.n_numbers // 2))
+        return not self.is_text and len(self.numbers) > most

@@ -1,0 +1,129 @@
+"""`Source`: a file of any format as blocks of rows, before its columns are interpreted."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+from unicodedata import normalize
+
+import numpy as np
+import pyarrow as pa
+from pandas.io.common import get_handle
+from scipy import sparse
+
+BLOCK_SIZE = 1 << 23  # about this many bytes of a file are handled at a time
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What the user says about a file; see docs/files.md."""
+
+    target: str | None = None
+    has_target: bool = True
+    task: str | None = None
+    columns: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    dataset: str | None = None
+    header: bool | None = None
+    encoding: str = "utf-8-sig"
+    # When the file is read for a model, the names that the model knows:
+    model_columns: Sequence[str] = ()
+    model_target: str | None = None
+
+
+@dataclass
+class Block:
+    """Consecutive rows. A column lies in `cells` if its position is there, else in `matrix`."""
+
+    places: np.ndarray  # each row's line or number in the file, from 1
+    cells: dict[int, pa.Array]  # A dictionary array is a column declared to hold categories.
+    matrix: Any = None  # numbers, as an array or a CSR matrix
+
+    def column(self, position: int) -> pa.Array:
+        if position in self.cells:
+            return self.cells[position]
+        values = self.matrix[:, [position]]
+        return pa.array((values.toarray() if sparse.issparse(values) else values).ravel())
+
+
+@dataclass
+class Source:
+    form: str  # the format in words, such as "comma-separated text with a header"
+    names: list[str]  # "" where a column has none
+    read: Callable[[], Iterator[Block]]  # starts afresh at each call
+    has_header: bool = True
+    target: int | None = -1  # the default target's position, if there is a natural one
+    unit: str = "row"  # what `Block.places` counts
+    in_file: tuple[str, ...] = ()  # as in `Columns`, if this file was made from another
+    # Where rows can be read in any order: their number, and `cut(start, stop, last_only)`, which
+    # may leave out all but the last column if asked.
+    n_rows: int = 0
+    cut: Callable[[int, int, bool], Block] | None = None
+    scratch: list[Any] = field(default_factory=list)  # temporary files that must outlive reading
+
+    @cached_property
+    def head(self) -> list[Block]:
+        """The first two blocks, which are all of a small file."""
+        if head := list(islice(self._filled_blocks(), 2)):
+            return head
+        raise ValueError("the file has no data rows")
+
+    def blocks(self) -> Iterator[Block]:
+        return iter(self.head) if len(self.head) == 1 else self._filled_blocks()
+
+    def _filled_blocks(self) -> Iterator[Block]:
+        return (block for block in self.read() if len(block.places))
+
+
+def cut_up(
+    form: str, names: list[str], cut: Callable[[int, int, bool], Block], n_rows: int, step: int
+) -> Source:
+    """The source of a file whose rows can be read in any order."""
+
+    def read() -> Iterator[Block]:
+        return (cut(at, min(at + step, n_rows), False) for at in range(0, n_rows, step))
+
+    return Source(form, names, read, n_rows=n_rows, cut=cut)
+
+
+def block_rows(n_columns: float) -> int:
+    """How many rows make a block. Each column has a fixed cost, so wide blocks are larger."""
+    return int(max(1, BLOCK_SIZE / 8 / max(8, n_columns), min(256, BLOCK_SIZE / 2 / n_columns)))
+
+
+@contextmanager
+def open_text(path: Path, options: Options) -> Iterator[IO[str]]:
+    """Open a file that may be compressed, as its name's ending says."""
+    # An absolute path keeps pandas from taking the name for a URL.
+    with get_handle(path.absolute(), "r", encoding=options.encoding, compression="infer") as file:
+        yield file.handle
+
+
+def find(name: str, names: list[str]) -> int | None:
+    """Find a name exactly, or else ignoring case and surrounding spaces."""
+    if name in names:
+        return names.index(name)
+    key = normalize("NFC", name).strip().casefold()
+    matches = [position for position, other in enumerate(names) if other.casefold() == key]
+    if len(matches) > 1:
+        raise ValueError(f"{name!r} could be any of {listing([names[i] for i in matches])}")
+    return matches[0] if matches else None
+
+
+def locate(name: str, names: list[str]) -> int | None:
+    """Find a column by name, or else by position."""
+    position = find(name, names)
+    if position is None and name.strip().isdecimal() and int(name) < len(names):
+        return int(name)
+    return position
+
+
+def listing(
+    names: Sequence[str], show: Callable[[str], str] = lambda name: repr(name[:40]), most: int = 8
+) -> str:
+    shown = ", ".join(map(show, names[:most]))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

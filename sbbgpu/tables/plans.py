@@ -1,0 +1,197 @@
+"""`Plan`: which of a file's columns are read, and as what, for training or for a model."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from unicodedata import normalize
+
+from sbbgpu.tables.cells import INTEGER, Tally, is_spelled, to_categories
+from sbbgpu.tables.columns import Columns
+from sbbgpu.tables.formats.source import Block, Options, Source, find, listing, locate
+
+_IDENTIFIER = re.compile(r"(.*[_ .])?id|index|unnamed: 0", re.IGNORECASE)
+_MAX_SEARCHES = 2000  # for names in another letter case
+_MAX_LABELS = 2000  # more than a classifier takes
+_NO_TALLY = Tally()  # of a column whose type says that it holds numbers
+
+
+@dataclass
+class Plan:
+    features: dict[str, int | None]  # each one's position in the file; None for an identifier
+    texts: set[str]  # the features that hold categories
+    target: int | None = None
+    target_name: str | None = None
+    target_type: type = str  # float for real values, int where that loses no spelling, or str
+    decimal_comma: bool = False
+    in_file: tuple[str, ...] = ()  # as in `Columns`
+    blank: range = range(0)  # columns that only come from separators at the line ends
+    tallies: dict[int, Tally] = field(default_factory=dict)  # of text that might prove numeric
+
+
+def plan_training(source: Source, blocks: Iterable[Block], options: Options) -> Plan:
+    """Choose the columns and their kinds, by the options and by what `blocks` hold."""
+    names, n_used = _full_names(source), _used_width(source, source.head)
+    target = _find_target(source, names[:n_used], options)
+    suspects = {i for i, name in enumerate(source.names) if _may_count_rows(name, i, source)}
+    tallies: dict[int | None, Tally] = defaultdict(Tally)
+    labels: set[str] = set()
+    for block in blocks:
+        n_used = max(n_used, _used_width(source, [block]))
+        for i, cells in block.cells.items():
+            if i != target and (is_spelled(cells) or i in suspects):
+                tallies[i].add(cells, brief=i not in suspects)
+        if target is not None:
+            tallies[target].add(block.column(target))
+            if not tallies[target].is_continuous or options.task == "classification":
+                labels.update(to_categories(block.column(target)).categories[:_MAX_LABELS])
+                labels = set(sorted(labels)[:_MAX_LABELS])
+    names = names[:n_used]
+    if target != _find_target(source, names, options):
+        raise ValueError("the last column is empty at first; name the target with --target")
+    named, forced = _select(options.columns, names), _select(options.categorical, names)
+    kept = (named or set(range(n_used))) - _select(options.ignore, names) - {target}
+    if not kept:
+        raise ValueError("found one column to use, but training needs features and a target")
+
+    plan = Plan({}, set(), target, blank=range(n_used, len(source.names)))
+    leaves_out = len(kept) + (target is not None) < n_used
+    plan.in_file = source.in_file or (tuple(names) if leaves_out else ())
+    numeric = []
+    for i in sorted(kept):
+        name, tally = names[i], tallies.get(i, _NO_TALLY)
+        may_identify = tally.is_text or (i in suspects and not tally.has_fractions)
+        plan.features[name] = i
+        if may_identify and tally.is_unique and len(kept) > 1 and not (i in named or i in forced):
+            plan.features[name] = None
+        elif tally.is_text and not tally.is_declared and i not in forced:
+            plan.tallies[i] = tally
+        elif not (tally.is_text or i in forced):
+            numeric.append(tally)
+            continue
+        plan.texts.add(name)
+    if target is not None:
+        plan.target_name = names[target]
+        if options.task == "regression" or (not options.task and tallies[target].is_continuous):
+            plan.target_type = float
+            numeric.append(tallies[target])
+        elif all(map(INTEGER.fullmatch, labels)):
+            plan.target_type = int
+    plan.decimal_comma = any(tally.has_decimal_commas for tally in numeric)
+    return plan
+
+
+def plan_matching(
+    source: Source, columns: Columns, options: Options, target_type: type | None
+) -> Plan:
+    """Find a model's columns in a file, and its target too unless `target_type` is None."""
+    target = options.target or options.model_target
+    names = _full_names(source) if source.has_header else _line_up(source, columns, target)
+    positions = {name: position for position, name in enumerate(names)}
+    wanted = [*columns.names, target or ""]
+    unclaimed = set(names) - set(wanted)
+    for name in [name for name in wanted if name and name not in positions][:_MAX_SEARCHES]:
+        position = find(name, names)
+        if position is not None and names[position] in unclaimed:
+            unclaimed.remove(names[position])
+            positions[name] = position
+    unused = {columns.names[i] for i, values in columns.categories.items() if not values}
+    if absent := [name for name in columns.names if name not in positions and name not in unused]:
+        raise ValueError(f"missing column {listing(absent)}; the file has {listing(names)}")
+    features = {name: None if name in unused else positions[name] for name in columns.names}
+    plan = Plan(features, {columns.names[i] for i in columns.categories}, target_name=target)
+    numeric = [i for name, i in features.items() if name not in plan.texts]
+    label = positions.get(target or "")
+    if not target and source.target is not None and unclaimed == {names[source.target]}:
+        label = source.target % len(names)  # The model knows no name, but one column is to spare.
+    if target_type and label is not None:
+        if any(len(to_categories(block.column(label)).categories) for block in source.head):
+            plan.target, plan.target_type = label, target_type
+        numeric += [label] * (target_type is float)
+    tally = Tally()
+    for block in source.head:
+        for i in block.cells.keys() & numeric:
+            tally.add(block.cells[i][:1000], brief=True)
+    plan.decimal_comma = tally.has_decimal_commas
+    return plan
+
+
+def _full_names(source: Source) -> list[str]:
+    names = [normalize("NFC", name) or f"x{i}" for i, name in enumerate(source.names)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"duplicate column name {listing(repeated)}")
+    return names
+
+
+def _may_count_rows(name: str, position: int, source: Source) -> bool:
+    """Whether a name is an identifier's. pandas and R write row numbers first, without a name."""
+    return bool(_IDENTIFIER.fullmatch(name)) if name else position == 0 and source.has_header
+
+
+def _used_width(source: Source, blocks: Sequence[Block]) -> int:
+    """The number of columns, less the unnamed and empty ones at the right."""
+    width = len(source.names)
+    while width > 1 and not source.names[width - 1] and all(is_blank(b, width - 1) for b in blocks):
+        width -= 1
+    return width
+
+
+def is_blank(block: Block, position: int) -> bool:
+    cells = block.cells.get(position)
+    return cells is not None and not any(str(cell).strip() for cell in cells.unique().to_pylist())
+
+
+def _find_target(source: Source, names: list[str], options: Options) -> int | None:
+    if not options.has_target:
+        return None
+    if options.target is not None:
+        if (position := locate(options.target.removeprefix("/"), names)) is not None:
+            return position
+        raise ValueError(f"no target column {options.target!r}; the columns are {listing(names)}")
+    if source.target is None:
+        raise ValueError(f"name the target with --target ({source.form})")
+    return source.target % len(names)
+
+
+def _select(requests: Sequence[str], names: list[str]) -> set[int]:
+    """The columns meant by names, positions, ranges such as 2-5, or patterns such as Class-*."""
+    chosen: set[int] = set()
+    for request in requests:
+        for item in [request] if request in names else request.split(","):
+            span = re.fullmatch(r"\s*(\d+)-(\d+)\s*", item)
+            if (position := locate(item, names)) is not None:
+                found = [position]
+            elif span and int(span[2]) < len(names):
+                found = list(range(int(span[1]), int(span[2]) + 1))
+            else:
+                found = [i for i, name in enumerate(names) if fnmatchcase(name, item.strip())]
+            if not found:
+                raise ValueError(f"no column {item!r}; the columns are {listing(names)}")
+            chosen.update(found)
+    return chosen
+
+
+def _line_up(source: Source, columns: Columns, target: str | None) -> list[str]:
+    """Name the columns of a file without a header after those of the training data."""
+    names, width = _full_names(source), _used_width(source, source.head)
+    if source.names[-1]:  # an array of targets beside the features
+        names[-1], width = "", width - 1
+    without = [name for name in columns.in_file if name != target]
+    for layout in (without, columns.names):
+        if source.names[-1] and len(layout) == width:
+            return [*layout, target or ""]
+    for layout in (list(columns.in_file), without):
+        if len(layout) == width:
+            return layout
+    if width <= len(columns.names) <= len(names) and not source.names[-1]:
+        return columns.names
+    if width != len(columns.names) + 1:
+        raise ValueError(
+            f"found {width} columns and no header, but expected {len(columns.names)}, "
+            "or one more with the target"
+        )
+    spare = set(names[:width]) - set(columns.names)
+    if len(spare) == 1 and target in {*spare, None}:
+        return names[:width]  # Training had no header either: the names place the target.
+    return [*columns.names, target or ""]

@@ -1,0 +1,72 @@
+"""What was understood of a file, in words."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+from unicodedata import normalize
+
+import pandas as pd
+
+from sbbgpu.tables.cells import NUMBER
+from sbbgpu.tables.formats.source import listing
+from sbbgpu.tables.reading import Table
+from sbbgpu.tables.rows import Rows
+
+MAX_COUNTED = 10_000  # classes; far more than a classifier takes
+
+
+def count_classes(y: pd.Series | Rows) -> Counter[Any]:
+    counts: Counter[Any] = Counter()
+    for part in y.batches() if isinstance(y, Rows) else [y]:
+        counts.update(pd.Series(part).value_counts().to_dict())
+        if len(counts) > MAX_COUNTED:
+            raise ValueError(
+                f"the target has over {MAX_COUNTED:,} classes; choose another with --target"
+            )
+    return counts
+
+
+def describe(table: Table, n_rows: int, counts: Counter[Any] | None) -> str:
+    """`counts` are those of the classes, if there are classes."""
+    plan = table.plan
+    identifiers = [name for name, position in plan.features.items() if position is None]
+    kinds = {
+        "numeric, with decimal commas" if plan.decimal_comma else "numeric": [
+            name for name in plan.features if name not in plan.texts
+        ],
+        "text": [
+            n for n, position in plan.features.items() if n in plan.texts and position is not None
+        ],
+        "not used, as each row has its own value": identifiers,
+        "left out": [n for n in plan.in_file if n not in plan.features and n != plan.target_name],
+    }
+    lines = [f"{table.path} ({table.source.form}): {n_rows:,} rows, {len(plan.features):,} columns"]
+    lines += [
+        f"  {len(names):,} {kind}: {listing(names)}" for kind, names in kinds.items() if names
+    ]
+    if counts:
+        shown = {repr(label)[:40]: count for label, count in counts.most_common()}
+        tally = listing(list(shown), lambda label: f"{label} ({shown[label]:,})", most=30)
+        lines.append(f"  predicting {plan.target_name!r} ({len(counts):,} classes): {tally}")
+    elif plan.target is not None:
+        lines.append(f"  predicting {plan.target_name!r} (real values)")
+    if counts and (alike := lookalikes(counts)):
+        lines.append(
+            f"Warning: these labels look alike, but are separate classes: {listing(alike)}"
+        )
+    return "\n".join(lines)
+
+
+def lookalikes(labels: Iterable[Any]) -> list[str]:
+    """Labels that differ only in letter case or width, in a final dot, or as 1 and 1.0 do."""
+    spellings = pd.Series(sorted(map(str, labels)))
+    return spellings[spellings.map(_plain_form).duplicated(keep=False)].tolist()
+
+
+def _plain_form(label: str) -> str:
+    number = as_number(label)
+    return normalize("NFKC", label).casefold().rstrip(".") if number is None else str(number)
+
+
+def as_number(label: str) -> float | None:
+    return float(label.replace(",", ".")) if NUMBER.fullmatch(label) else None

@@ -1,0 +1,143 @@
+"""`train`, `predict` and `convert` on large files, under checkpoints, and interrupted."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.datasets import dump_svmlight_file
+
+from sbbgpu import load, workflow
+from sbbgpu.tables.formats.source import Options
+from sbbgpu.tables.reading import Table
+from sbbgpu.tables.rows import Rows
+from tests.problems import assert_same_model, messy_problem, problem, quick
+from tests.tables.helpers import set_block_size
+from tests.test_cli import QUICK, run, table
+
+MESSY = messy_problem("auto")
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.concat(MESSY, axis=1).to_csv("train.csv", index=False)
+    X, y = problem("auto")
+    dump_svmlight_file(X, y, "train.svm")
+    with h5py.File("train.h5", "w") as file:
+        file.update(X=X, y=y)
+
+
+def test_what_was_understood_is_printed():
+    rows = [f"k{i};{i},5;{['NA', 'EU'][i % 2]};0;{'aab'[i % 3]}" for i in range(30)]
+    Path("t.csv").write_text("\n".join(["key;size;region;spare;y", *rows]))
+    assert run("convert t.csv --ignore spare -o t.h5").stderr.splitlines() == [
+        "t.csv (semicolon-separated text with a header): 30 rows, 3 columns",
+        "  1 numeric, with decimal commas: 'size'",
+        "  1 text: 'region'",
+        "  1 not used, as each row has its own value: 'key'",
+        "  1 left out: 'spare'",
+        "  predicting 'y' (2 classes): 'a' (20), 'b' (10)",
+    ]
+    run(f"train t.h5 -o m.h5 {QUICK}")
+    assert load("m.h5").columns_.categories == {0: [], 2: ["EU", "NA"]}
+    Path("new.csv").write_text("region,size\nAsia,1\n")
+    assert "never saw 'Asia' in 'region'" in run("predict m.h5 new.csv").stderr
+
+
+@pytest.mark.parametrize("file", ["train.csv", "train.svm", "train.h5"])
+def test_streaming_gives_the_model_and_the_predictions_of_memory(file, monkeypatch):
+    run(f"train {file} -o memory.h5 {QUICK}")
+    expected = run(f"predict memory.h5 {file} --proba").stdout
+    set_block_size(monkeypatch, 2000)
+    monkeypatch.setattr("sbbgpu.tables.reading.MAX_HELD_VALUES", 500)
+    run(f"convert {file} -o store.h5")
+    for name in (file, "store.h5"):
+        assert isinstance(Table.for_training(name, Options()).rows()[0], Rows)
+        run(f"train {name} --test {name} -o m.h5 {QUICK}")
+        assert run(f"predict m.h5 {name} --proba").stdout == expected
+
+
+def test_a_file_without_a_header_is_lined_up_around_ignored_columns():
+    X, y = problem("auto")
+    np.savetxt("all.txt", np.c_[y, y, X])
+    np.savetxt("unlabelled.txt", np.c_[y, X])
+    np.savetxt("features.txt", X)
+    run(f"train all.txt --target 0 --ignore 1 -o m.h5 {QUICK}")
+    run("convert features.txt --no-target -o features.h5")
+    expected = table("predict m.h5 all.txt")
+    assert (expected["prediction"] == y).mean() > 0.7
+    for file in ("unlabelled.txt", "features.txt", "features.h5"):
+        assert table(f"predict m.h5 {file}").equals(expected)
+
+
+def test_one_archive_for_training_and_testing():
+    X, y = problem("auto")
+    np.savez("both.npz", a=X, b=X, ya=y, yb=y + 10)
+    command = f"train both.npz --dataset a --target ya --test both.npz --json {QUICK}"
+    result = run(f"{command} --test-dataset b --test-target yb")
+    assert json.loads(result.stdout)["test_accuracy"] == 0
+    assert json.loads(run(command).stdout)["test_accuracy"] > 0.7
+
+
+def test_test_labels_are_matched_by_value_but_not_across_a_final_dot():
+    X, y = MESSY
+    X.assign(y=np.where(y == "keep", "+1", "-1")).to_csv("signs.csv", index=False)
+    X.assign(y=np.where(y == "keep", 1.0, -1.0)).to_csv("floats.csv", index=False)
+    result = run(f"train signs.csv --test floats.csv --json {QUICK}")
+    assert json.loads(result.stdout)["test_accuracy"] > 0.9 and "Warning" not in result.stderr
+    X.assign(verdict=y + ".").to_csv("dots.csv", index=False)
+    warning = "lacks: 'drop.', 'keep.' (it has 'drop', 'keep')"
+    assert warning in run(f"train train.csv --test dots.csv {QUICK}").stderr
+
+
+def test_reading_a_file_for_a_model_from_python():
+    X, y = problem("auto")
+    model = quick("auto").fit(X, y)
+    for file in ("train.svm", "train.h5"):
+        rows, labels = workflow.read_for_model(model, Path(file))
+        assert sparse.issparse(rows) == (file == "train.svm")
+        assert labels.tolist() == y.tolist()
+        assert model.predict(rows).tolist() == model.predict(X).tolist()
+
+
+def test_ctrl_c_saves_the_best_model_and_the_run_resumes(monkeypatch):
+    command = f"train train.csv --checkpoint run.h5 --json {QUICK}"
+    run(f"train train.csv -o straight.h5 {QUICK}")
+    with monkeypatch.context() as patch:
+        patch.setattr("tqdm.tqdm.set_postfix", lambda *_, **__: os.kill(os.getpid(), signal.SIGINT))
+        result = run(f"{command} -o early.h5", status=130)
+    assert json.loads(result.stdout)["interrupted"] and "Warning: training was" in result.stderr
+    assert 0 < len(load("early.h5").history_) < len(load("straight.h5").history_)
+    assert "unfinished run" in run(command, status=1).stderr
+    assert "other settings" in run(f"{command} --resume --levels 1", status=1).stderr
+    run(f"{command} --resume -o resumed.h5")
+    assert_same_model(load("resumed.h5"), load("straight.h5"), MESSY[0])
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train train.csv --checkpoint absent/run.h5", "folder is missing"),
+        ("train train.csv --checkpoint link.csv", "would overwrite train.csv"),
+        ("train train.csv --test train.h5 -o train.h5", "would overwrite train.h5"),
+        ("train train.csv --checkpoint m.h5 -o ./m.h5", "would overwrite m.h5"),
+        ("train train.csv --checkpoint train.h5", "cannot use the checkpoint"),
+        ("train train.csv --resume", "needs --checkpoint"),
+        ("train train.csv --scheduler tcp://127.0.0.1:1 --preset thesis", "scheduler applies"),
+        ("convert train.h5 -o train.h5", "would overwrite"),
+        ("convert train.csv --target 1 -o train.h5", "is missing"),
+        ("convert train.csv --encoding klingon -o out.h5", "unknown encoding"),
+    ],
+)
+def test_a_mistake_is_reported_before_training_and_changes_nothing(command, message, tmp_path):
+    Path("link.csv").hardlink_to("train.csv")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    result = run(command, status=2 if "--resume" in command else 1)
+    assert message in result.stderr and not result.stdout
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
