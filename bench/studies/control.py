@@ -25,7 +25,7 @@ def train(task: ControlTask, generations: int, seed: int, **parameters: Any) -> 
     """One level, as published: the champion comes from the final population alone."""
     return train_policy(
         task, preset="thesis", levels=1, n_generations=generations, n_shortlists=0,
-        random_state=seed, n_jobs=1, **parameters,
+        n_validation=1000, random_state=seed, n_jobs=1, **parameters,
     )  # fmt: skip
 
 

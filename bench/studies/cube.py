@@ -7,7 +7,7 @@ from bench.studies.control import MEASURES, count_solved, train, train_above
 from sbbgpu.tasks.rubik import Rubik
 
 
-@study(seeds=10, generations=200)
+@study(seeds=8, generations=100)
 def main(seeds: int, generations: int, jobs: int, out: Path) -> None:
     """Count the solved of 5,000 test cubes, for the configurations of table 8.2."""
 

@@ -10,7 +10,7 @@ from sbbgpu.tasks.truck import Truck
 EPISODES = 60 * 120 + 60 * 20  # an SBB generation: new hosts on all points, the rest on new ones
 
 
-@study(seeds=10, generations=300)
+@study(seeds=8, generations=200)
 def main(seeds: int, generations: int, jobs: int, out: Path) -> None:
     """Count the solved of 1,000 test starts. All but "level 1" train on as many episodes."""
 

@@ -7,7 +7,7 @@ from bench.studies.control import MEASURES, count_solved, train
 from sbbgpu.tasks.truck import Truck
 
 
-@study(seeds=10, generations=300)
+@study(seeds=8, generations=200)
 def main(seeds: int, generations: int, jobs: int, out: Path) -> None:
     """Count the solved of 1,000 test starts, after one level under either reward."""
 
