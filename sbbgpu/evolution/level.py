@@ -26,6 +26,7 @@ from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.teams import Teams
 
 _SHAPING = ("n_teams", "team_gap", "max_team_size", "max_program_length", "n_registers")
+_MAX_MEASURED = 10_000  # points, for a matrix of their distances
 
 
 class Level:
@@ -53,6 +54,9 @@ class Level:
         """Begin in a new arena. The hosts and symbionts carry on."""
         settings = self.settings
         self.arena, self.max_size = task.arena(settings.n_points, self.below, points), max_size
+        is_measured = self.arena.is_structured and settings.point_selection in ("sbb", "dst")
+        if is_measured and settings.n_points > _MAX_MEASURED:
+            raise ValueError(f"n_points over {_MAX_MEASURED:,} needs point_selection='raw' or 'rss'")
         self.variation = Variation.of(settings)
         self.palette = None
         if settings.variation == "edits":
@@ -210,9 +214,11 @@ class Level:
         ]
         counts = np.bincount(hosts.members[hosts.seated], minlength=n_slots)
         programs = Programs(np.concatenate([symbionts.code, symbionts.effective]))
+        lengths = np.concatenate([symbionts.lengths, symbionts.effective_lengths])
         return (
             all(low <= values.min() and values.max() <= high for values, low, high in ranges)
             and np.array_equal(counts, symbionts.references)
+            and programs.code["op"][np.arange(width) < lengths[:, None]].all()
             and programs.n_features <= self.inputs.shape[1]
             and sorted([*self.parents, *self.children]) == list(range(len(hosts.sizes)))
             and sorted(self.points) == list(range(n_points))

@@ -135,6 +135,12 @@ class Run:
         self.shortlists = list(itertools.takewhile(bool, shortlists))
         below = Hierarchy.from_arrays(state, "below")
         self.level = Level(self.task, self.settings, self.rng, below)
+        for form in filter(None, [below, self.best, *self.shortlists]):
+            n_features, n_actions = form.programs.n_features, form.actions.max() + 1
+            if n_features > self.level.inputs.shape[1] or n_actions > self.task.n_actions:
+                raise ValueError("its teams do not match the task")
+        if min(self.depth, self.left) < 0:
+            raise ValueError("its counters are negative")
         arrays = {name.removeprefix("level."): array for name, array in state.items()}
         self.level.restore(self.task, self._max_size, arrays)
         self.rng[:] = state["rng"]
