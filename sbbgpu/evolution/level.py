@@ -56,7 +56,9 @@ class Level:
         self.arena, self.max_size = task.arena(settings.n_points, self.below, points), max_size
         is_measured = self.arena.is_structured and settings.point_selection in ("sbb", "dst")
         if is_measured and settings.n_points > _MAX_MEASURED:
-            raise ValueError(f"n_points over {_MAX_MEASURED:,} needs point_selection='raw' or 'rss'")
+            raise ValueError(
+                f"n_points over {_MAX_MEASURED:,} needs point_selection='raw' or 'rss'"
+            )
         self.variation = Variation.of(settings)
         self.palette = None
         if settings.variation == "edits":
