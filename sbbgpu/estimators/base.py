@@ -22,6 +22,7 @@ from sbbgpu.backends.placement import Placement
 from sbbgpu.estimators.data import Data, Sample
 from sbbgpu.estimators.inputs import as_rows, checked, to_numbers
 from sbbgpu.evolution.front import FrontPoint
+from sbbgpu.evolution.judge import Rate
 from sbbgpu.evolution.loop import Observer
 from sbbgpu.interrupts import catching_interrupt
 from sbbgpu.models.checkpoint import Checkpoint
@@ -173,6 +174,24 @@ class BaseSBB(Readable, BaseEstimator):
 
     def _learn_targets(self, y: np.ndarray, weights: np.ndarray, is_warm: bool) -> None:
         """Fix how the targets are encoded."""
+        raise NotImplementedError
+
+    def _rate(self) -> Rate | None:
+        """The user's `fitness`, as a function of encoded targets."""
+        if (fitness := self.fitness) is None:
+            return None
+        if not callable(fitness):
+            raise ValueError(f"fitness must be a function or None, not {fitness!r}")
+
+        def rate(targets: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> float:
+            value = fitness(*map(self._decode_targets, (targets, predictions)), weights.copy())
+            if not (isinstance(value, Real) and math.isfinite(value)):
+                raise ValueError(f"fitness must return a finite number, not {value!r}")
+            return float(value)
+
+        return rate
+
+    def _decode_targets(self, targets: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
     def _encode_targets(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -100,6 +100,9 @@ class SBBClassifier(ClassifierMixin, ThesisSBB, StreamSBB):
                 f"class_weight must be 'balanced', a dict or None, not {self.class_weight!r}"
             )
 
+    def _decode_targets(self, targets: np.ndarray) -> np.ndarray:
+        return self.classes_[targets]
+
     def _encode_targets(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         labels = self._labels(y)
         return labels, weights * self._factors[labels]

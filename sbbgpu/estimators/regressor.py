@@ -39,6 +39,9 @@ class SBBRegressor(RegressorMixin, StreamSBB):
             spread = np.sqrt(np.average(np.square(y / unit - mean), weights=weights))
             self._center, self._spread = float(mean) * unit, float(spread) * unit or 1.0
 
+    def _decode_targets(self, targets: np.ndarray) -> np.ndarray:
+        return targets.astype(np.float64) * self._spread + self._center
+
     def _encode_targets(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return (_as_reals(y) - self._center) / self._spread, weights
 

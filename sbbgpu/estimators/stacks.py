@@ -2,6 +2,7 @@
 
 from sbbgpu.estimators.base import BaseSBB, Training
 from sbbgpu.estimators.data import Sample
+from sbbgpu.estimators.seeds import add_seeds
 from sbbgpu.evolution.front import carry_over, make_front
 from sbbgpu.evolution.journal import Journal
 from sbbgpu.evolution.learner import Learner
@@ -9,9 +10,11 @@ from sbbgpu.evolution.settings import AutoSettings, make_settings
 from sbbgpu.evolution.stages import grow
 from sbbgpu.models.census import take_census
 from sbbgpu.models.model import Model
-from sbbgpu.programs.stack import Stack
+from sbbgpu.programs.stack import Members, Stack
 from sbbgpu.tables.scaling import scaled_features
 from sbbgpu.tasks.losses import Loss
+
+_LONGEST_SEED = 4096
 
 
 class StackSBB(BaseSBB):
@@ -21,6 +24,7 @@ class StackSBB(BaseSBB):
     def _train_stacks(self, training: Training) -> None:
         settings, loss = make_settings(AutoSettings, vars(self)), self._loss()
         start, rates = None, None
+        seeds: Members = ()
         if training.is_warm:
             if not isinstance(self.model_.form, Stack):
                 raise ValueError("warm_start cannot change the preset")
@@ -32,6 +36,13 @@ class StackSBB(BaseSBB):
             features, rates = scaled_features(
                 training.X, self.columns_, training.targets, n_classes
             )
+            if self.initial_programs is not None:
+                limit = self.max_program_length or _LONGEST_SEED
+                features, seeds = add_seeds(
+                    self.initial_programs, features, training.X, self.columns_, limit
+                )
+                longest = max(settings.max_program_length, *map(len, seeds))
+                settings = settings._replace(max_program_length=longest)
         sample = Sample(*training[:4])
         supply = training.data.supply(sample, self.columns_, features, rates, self._encode_targets)
 
@@ -43,7 +54,17 @@ class StackSBB(BaseSBB):
             checkpoint.offer(journal.snapshot)
             return training.observe(record)
 
-        learner = Learner(supply, loss, settings, self._seed, journal, observe, training.interrupt)
+        learner = Learner(
+            supply,
+            loss,
+            settings,
+            self._seed,
+            journal,
+            observe,
+            training.interrupt,
+            seeds,
+            self._rate(),
+        )
         try:
             candidates = learner.fit(
                 training.placement, lambda learner: grow(learner, start, training.deadline)

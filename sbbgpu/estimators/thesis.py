@@ -1,11 +1,9 @@
 """The classifier's thesis preset: its own parameters, and its training."""
 
 import copy
-import math
 import threading
 from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,8 +20,8 @@ from sbbgpu.models.model import Model
 from sbbgpu.models.resuming import evolve_safely
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.tables.features import Features
-from sbbgpu.tables.scaling import plain_features
-from sbbgpu.tasks.classification import Classification, Fitness
+from sbbgpu.tables.scaling import plain_features, usable_columns
+from sbbgpu.tasks.classification import Classification
 
 _WINDOW, _BATCH_GENERATIONS, _HISTORY = 1024, 50, 1000  # of `partial_fit`
 
@@ -100,12 +98,13 @@ class ThesisSBB(StreamSBB):
         if is_warm:
             features = self.model_.features
         else:
-            features = plain_features(rows.X, self.columns_, rows.targets, n_classes)
+            usable = usable_columns(rows.X, rows.targets, n_classes)
+            features = plain_features(rows.X, self.columns_, usable)
         X = features.compute(rows.X)
         self.device_ = choose_backend(self.device, self.n_jobs, X).name
         task = Classification(
             X, rows.targets, n_classes, rows.weights, self.device, self.n_jobs,
-            None if self.fitness is None else _on_labels(self.fitness, classes),
+            self._rate(),
         )  # fmt: skip
         run: Run | None = copy.deepcopy(getattr(self, "_run", None)) if is_warm else None
         if run is None:
@@ -147,20 +146,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Collection) and not isinstance(value, str):
         return [_plain(item) for item in (sorted(value) if isinstance(value, Set) else value)]
     return value.item() if isinstance(value, np.generic) else getattr(value, "name", value)
-
-
-def _on_labels(fitness: Any, classes: np.ndarray) -> Fitness:
-    """The user's `fitness`, which takes classes, as a function of their positions."""
-    if not callable(fitness):
-        raise ValueError(f"fitness must be a function or None, not {fitness!r}")
-
-    def rate(labels: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> float:
-        value = fitness(classes[labels], classes[predictions], weights.copy())
-        if not (isinstance(value, Real) and math.isfinite(value)):
-            raise ValueError(f"fitness must return a finite number, not {value!r}")
-        return float(value)
-
-    return rate
 
 
 def _by_label(programs: Any, classes: np.ndarray) -> Any:

@@ -51,7 +51,7 @@ def _draw_constant(rng: np.ndarray, instruction: np.void, palette: Palette, home
         return
     values = palette.anchors[instruction["source"]]
     start = values[home if uniform(rng) < 0.5 else below(rng, len(values))]
-    share = 0.5 if uniform(rng) < 0.5 else 0.0625  # just beside a value, or between two
+    share = (0.5, 0.0625, 2.0**-10)[below(rng, 3)]  # between two values, or just beside one
     instruction["constant"] = start + (values[below(rng, len(values))] - start) * share
 
 

@@ -58,21 +58,24 @@ def carry_over(
         if s.n_instructions < start.n_instructions
     ]
     then, now = next(point for point in front if point.stack is start), candidates[0]
-    ratio, gap = max(now.loss, _NO_LOSS) / max(then.loss, _NO_LOSS), now.score - then.score
-    if ratio < 1:
-        return earlier + [
-            c._replace(loss=c.loss / ratio, score=min(1, c.score - gap)) for c in candidates
-        ]
+    loss_gap, score_gap = now.loss - then.loss, then.score - now.score
     return [
-        *(c._replace(loss=c.loss * ratio, score=min(1, c.score + gap)) for c in earlier),
-        *candidates,
+        c._replace(loss=c.loss + max(0, sign * loss_gap), score=c.score - max(0, sign * score_gap))
+        for sign, group in [(1, earlier), (-1, candidates)]
+        for c in group
     ]
+
+
+def _cost(candidate: Candidate) -> float:
+    """The loss plus a price on size. Under a user's fitness a loss may be negative."""
+    loss = candidate.loss if abs(candidate.loss) > _NO_LOSS else _NO_LOSS
+    return loss + abs(loss) * _SIZE_PRICE * math.sqrt(math.sqrt(candidate.size))
 
 
 def make_front(candidates: Sequence[Candidate]) -> tuple[list[FrontPoint], int]:
     """The front by size, with the best one-level stacks added, and the default's index."""
     best = _improvements(candidates)
-    costs = [max(c.loss, _NO_LOSS) * (1 + _SIZE_PRICE * math.sqrt(math.sqrt(c.size))) for c in best]
+    costs = list(map(_cost, best))
     last = costs.index(min(costs))
     single = _improvements([c for c in candidates if c.n_levels <= 1])
     chosen = {id(c): c for c in [best[-1], *_thin(best[: last + 1]), *_thin(single)]}

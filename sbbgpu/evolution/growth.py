@@ -12,6 +12,10 @@ _MAX_OUTPUT_SIZE = 16_000  # instructions for one output, which must chain into 
 _NEGATE = parse_program("r0 = r0 * -1")
 
 
+def _key(voter: Voter) -> tuple[int | bytes, ...]:
+    return (voter.output, *(member.tobytes() for member in voter.members))
+
+
 class Growth:
     """A stack in the making, and its residuals."""
 
@@ -34,6 +38,7 @@ class Growth:
         residuals.reset(self.voters, self.offsets)
         self.usage = np.zeros(len(residuals.features))
         self._sizes, self._levels = np.zeros((2, len(self.offsets)), np.int64)  # per output
+        self._by_key: dict[tuple[int | bytes, ...], Voter] = {}
         for voter in self.voters:
             self._count(voter, 1)
 
@@ -72,14 +77,21 @@ class Growth:
         return Seat(output, max_length, price, any_sign, old, tuple(rivals), incumbent)
 
     def add(self, seat: Seat, members: Members, rate: float) -> None:
-        """Add a voter with a share `rate` of its Newton step, if its gain pays its price."""
+        """Add a voter with a share `rate` of its Newton step, if its gain pays its price.
+
+        If the output already has a voter with these members, that one grows instead.
+        """
         voter = Voter(seat.output, members, 1.0)
-        if self._allows(voter, None):
-            fit = self.residuals.fit(voter, None, RIDGE)
-            if fit.gain > seat.price * voter.size:
-                scale, offset = float(np.float32(fit.scale * rate)), fit.offset * rate
-                self.residuals.apply(scale, offset)
-                self._record(voter._replace(scale=scale, gain=fit.gain), None, offset)
+        twin = self._by_key.get(_key(voter))
+        if not self._allows(voter, twin):
+            return
+        scale, offset, gain = self.residuals.fit(voter, None, RIDGE)
+        if twin or gain > seat.price * voter.size:
+            scale, offset = float(np.float32(scale * rate)), offset * rate
+            self.residuals.apply(scale, offset)
+            if twin:
+                scale, gain = float(np.float32(scale + twin.scale)), gain + twin.gain
+            self._record(voter._replace(scale=scale, gain=gain), twin, offset)
 
     def revise(self, seat: Seat, recruits: Members) -> None:
         """Seat the recruits, or else empty the seat, if that lowers the loss plus the price."""
@@ -122,5 +134,9 @@ class Growth:
     def _count(self, voter: Voter, sign: int) -> None:
         self._sizes[voter.output] += sign * voter.size
         self._levels[voter.output] += sign
+        if sign > 0:
+            self._by_key[_key(voter)] = voter
+        else:
+            self._by_key.pop(_key(voter), None)
         for member in voter.members:
             np.add.at(self.usage, features_of(member), sign)

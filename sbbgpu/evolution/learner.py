@@ -1,5 +1,6 @@
 """The default learner: its data, its searches, and the record of what they found."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -14,10 +15,11 @@ from sbbgpu.backends.threads import count_threads, run_all
 from sbbgpu.evolution.front import Candidate
 from sbbgpu.evolution.growth import Growth
 from sbbgpu.evolution.journal import Finding, Journal
+from sbbgpu.evolution.judge import Judge, Rate
 from sbbgpu.evolution.loop import Observer
 from sbbgpu.evolution.planning import Stage, upkeep
 from sbbgpu.evolution.random import generator, spawn
-from sbbgpu.evolution.search import Effort, Search, Seat
+from sbbgpu.evolution.search import Effort, Material, Search, Seat
 from sbbgpu.evolution.settings import AutoSettings
 from sbbgpu.evolution.supply import Supply
 from sbbgpu.programs.stack import Members, Stack
@@ -37,12 +39,15 @@ class Learner:
         journal: Journal,
         observe: Observer,
         interrupt: threading.Event,
+        seeds: Members = (),
+        rate: Rate | None = None,
     ) -> None:
         self.supply, self.loss, self.settings, self.seed = supply, loss, settings, seed
         self.journal, self.observe, self.interrupt = journal, observe, interrupt
         self.n_rows, self.n_features = supply.n_rows, supply.n_features
         # A round has a seat per output, and two for a lone output, so a second core has work.
         self.outputs = list(range(loss.n_outputs)) * (1 if loss.n_outputs > 1 else 2)
+        self.material, self.rate = Material(settings.operators, settings.n_registers, seeds), rate
         self._n_observed = 0
 
     def fit(self, placement: Placement, plan: Callable[["Learner"], None]) -> list[Candidate]:
@@ -72,6 +77,7 @@ class Learner:
         """Start each run afresh, or from `start`, with `budget` work to spend."""
         self.stage, self.work, self.budget, self.deadline = stage, 0.0, budget, deadline
         self._n_stages += 1
+        self._judge = Judge(self.rate, self.loss.n_outputs) if self.rate else None
         sizes = (self.settings.max_team_size, self.settings.max_program_length)
         self.growths = [
             Growth(run, stage.max_size, stage.max_levels, *sizes, start) for run in self.runs
@@ -90,7 +96,17 @@ class Learner:
         if self.supply.is_due(self._set_work, self.growths[0].size):
             self._renew()
         searches = [
-            (growth, Search(self.search_backend, growth.residuals, seat, effort, spawn(self.rng)))
+            (
+                growth,
+                Search(
+                    self.search_backend,
+                    growth.residuals,
+                    seat,
+                    effort,
+                    self.material,
+                    spawn(self.rng),
+                ),
+            )
             for growth, seat in seats
         ]
         if self._n_rounds < len(self.journal.rounds):
@@ -115,13 +131,18 @@ class Learner:
         loss, miss = (verdicts[:, 0] / verdicts[:, 1]).max(axis=0).tolist()
         for run in self.runs:
             run.spread = self.loss.spread(loss)
-        first = self.growths[0]
-        state = (tuple(first.voters), tuple(first.offsets))
-        self.candidates.append(Candidate(first.size, first.n_levels, loss, 1 - miss, *state))
+        first, score = self.growths[0], 1 - miss
+        cost, offsets = loss * (1 + self.stage.doubt / math.sqrt(self.n_rows)), first.offsets
+        if self._judge:
+            parts = zip(*(run.held_out() for run in self.runs[1:] or self.runs), strict=True)
+            score = self._judge(*(np.concatenate(part, axis=-1) for part in parts))
+            cost, offsets = -score, (offsets + self._judge.shift).tolist()
+        state = (tuple(first.voters), tuple(offsets))
+        self.candidates.append(Candidate(first.size, first.n_levels, cost, score, *state))
         record = {"stage": self.stage.name, "level": first.n_levels, "n_instructions": first.size}
         if len(self.candidates) > self._n_observed:  # a failed attempt has told the earlier ones
             self._n_observed += 1
-            self.is_stopped |= self.observe(record | {"loss": loss, "score": 1 - miss})
+            self.is_stopped |= self.observe(record | {"loss": cost, "score": score})
         return loss
 
     def _run(self, searches: list[tuple[Growth, Search]]) -> list[Finding]:

@@ -12,19 +12,28 @@ from sbbgpu.evolution.random import uniforms
 from sbbgpu.evolution.search import CALL_COST, Effort, program_cost
 from sbbgpu.evolution.settings import AutoSettings
 
-_SMALL_BUDGET, _LARGE_BUDGET = 1.8e10, 4e11  # up to 1,000 rows; from about 6,000 to 100,000
+_ROW_BUDGET = 2.2e7
+_MIN_ROWS, _PLATEAU_END = 1000, 100_000
+_PLATEAU = 2e11  # up to twice this with many classes
+_BROAD_ROWS = 50  # per feature; with more, a linear model is not worth trying
+_DOUBT = 1.5  # revised stacks vary more between runs, so their best state is often a lucky one
+_MIN_POINTS = 1024
+_WORK_PER_POINT = 20_000  # of a sample, which leaves room for a few thousand programs
 _SIBLING_SCORES = 30_000  # rows times classes up to which sibling runs are affordable
 _RARE = 5  # a class with fewer rows needs all of them for training
 
 
 class Stage(NamedTuple):
-    name: str  # "team", "compact" or "deep"
+    name: str  # "team", "compact", "broad" or "deep"
     share: float  # of the work
     max_size: int
     max_levels: int
+    doubt: float = 0.0  # its held-out loss is raised by this share over the root of the rows
 
 
-def plan_stages(settings: AutoSettings, n_outputs: int, is_warm: bool) -> list[Stage]:
+def plan_stages(
+    settings: AutoSettings, n_rows: int, n_features: int, n_outputs: int, is_warm: bool
+) -> list[Stage]:
     cap, levels = settings.max_instructions, settings.levels
     small = max(128, 12 * n_outputs)
     if is_warm:
@@ -32,22 +41,34 @@ def plan_stages(settings: AutoSettings, n_outputs: int, is_warm: bool) -> list[S
     if levels == 1:
         return [Stage("team", 1.0, min(cap, 2 * small), 1)]
     if cap <= 4 * small:  # the rest of the work would find little
-        shares, sizes = (0.15, 0.35, 0.1), (cap, cap, cap)
+        shares, sizes = (0.2, 0.5, 0.15), (cap, cap)
     else:
-        shares, sizes = (0.05, 0.1, 0.85), (small, 2 * small, cap)
-    return list(map(Stage, ("team", "compact", "deep"), shares, sizes, (1, levels, levels)))
+        shares, sizes = (0.05, 0.1, 0.85), (small, 2 * small)
+    stages = [
+        Stage("team", shares[0], sizes[0], 1, _DOUBT),
+        Stage("compact", shares[1], sizes[1], levels, _DOUBT),
+        Stage("deep", shares[2], cap, levels),
+    ]
+    if n_rows <= _BROAD_ROWS * n_features:
+        stages.insert(2, Stage("broad", 0.25, cap, levels))
+    return stages
 
 
 def total_budget(n_rows: int, n_features: int, n_outputs: int) -> float:
-    """The work for a fit at `effort=1`. Past 100,000 rows it grows in step with them."""
-    size = n_rows * math.sqrt(max(1.0, n_features / 100)) * max(1.0, n_outputs / 25)
-    rising = _SMALL_BUDGET * max(1.0, n_outputs / 25, (size - 750) / 250)
-    return max(min(rising, _LARGE_BUDGET), _LARGE_BUDGET * n_rows / 100_000)
+    """The work for a fit at `effort=1`. It never grows faster than the rows."""
+    size = n_rows * math.sqrt(max(1.0, n_features / 100))
+    rising = _ROW_BUDGET * max(size, _MIN_ROWS) * max(1.0, n_outputs / 16)
+    plateau = _PLATEAU * min(2.0, math.sqrt(max(1.0, n_outputs / 2)))
+    return min(rising, plateau * max(1.0, n_rows / _PLATEAU_END))
 
 
-def plan_effort(settings: AutoSettings, n_rows: int, work_per_search: float) -> Effort:
+def plan_effort(
+    settings: AutoSettings, n_rows: int, n_outputs: int, work_per_search: float
+) -> Effort:
     """The search that the work pays for, within bounds. Its batches grow with the rows."""
-    n_points = settings.n_points or min(max(4096, n_rows // 32), 1 << 18)
+    wanted = n_rows / math.sqrt(2 * max(2, n_outputs))  # with many classes, few rows matter to one
+    affordable = max(work_per_search / _WORK_PER_POINT, n_rows / 64)
+    n_points = settings.n_points or int(max(_MIN_POINTS, min(wanted, affordable, 1 << 18)))
     n_programs = work_per_search / program_cost(9, 0.7 * min(n_points, n_rows))
     n_programs = max(384, min(n_programs, 32768 * settings.effort))
     n_generations = max(6, int(math.sqrt(n_programs / 6)))

@@ -19,8 +19,10 @@ RIDGE = 5.0  # on a voter's scale, in rows of mean weight
 _N_ANCHORS = 32
 _WIDE = 64  # more features than this are searched through a small pool
 _N_PARTNERS = 3
+_MAX_SCOUTED = 80  # features; after so many, scouts look only at those
 _FEE = 12.0  # on a wide table, reading a new feature costs this many times the median one's gain
-_USELESS_GAIN = 0.23  # the median for pure noise, in nats; a higher median is signal
+# Bounds on that gain, in nats. It is lower for rare words, and 0.23 is the median for pure noise.
+_NOISE_GAINS = np.array([0.08, 0.23])
 
 # Costs on the work clock, whose unit is one simple step on one point.
 CALL_COST = 200_000
@@ -37,6 +39,14 @@ class Effort(NamedTuple):
     n_generations: int
 
 
+class Material(NamedTuple):
+    """What the user wants programs made of."""
+
+    opcodes: tuple[int, ...]  # none for the default ones
+    n_registers: int
+    seeds: Members  # programs that join the first parents of searches
+
+
 class Seat(NamedTuple):
     """A place to fill: beside `rivals`, in a voter that replaces `old`."""
 
@@ -49,6 +59,7 @@ class Seat(NamedTuple):
     incumbent: np.ndarray | None = None
     thrift: float = 0.0  # the share of its gain that each instruction costs a program
     n_recruits: int = 1  # more members join after the first, each only if it pays
+    n_scouts: int = 0  # if not 0, nothing evolves: the best of so many random features bids
 
 
 def program_cost(length: float, n_points: float) -> float:
@@ -66,14 +77,28 @@ def _renumber(program: np.ndarray, sources: np.ndarray) -> np.ndarray:
     return program
 
 
+def _copies(n_features: int) -> np.ndarray:
+    """A program per feature that bids it, with room for one more instruction."""
+    code = np.zeros((n_features, 2), INSTRUCTION)
+    code["op"][:, 0], code["mode"] = OPCODES["copy"], FEATURE
+    code["source"][:, 0] = np.arange(n_features)
+    return code
+
+
 class Search:
     """One seat's search. `work` counts steps times points, a clock that every device agrees on."""
 
     def __init__(
-        self, backend: Backend, residuals: Residuals, seat: Seat, effort: Effort, rng: np.ndarray
+        self,
+        backend: Backend,
+        residuals: Residuals,
+        seat: Seat,
+        effort: Effort,
+        material: Material,
+        rng: np.ndarray,
     ) -> None:
         self.backend, self.residuals = backend, residuals
-        self.seat, self.effort, self.rng = seat, effort, rng
+        self.seat, self.effort, self.material, self.rng = seat, effort, material, rng
         self.work = 0.0
 
     def run(self, usage: np.ndarray) -> Members:
@@ -94,24 +119,30 @@ class Search:
             seat.thrift,
             seat.any_sign,
         )
+        if seat.n_scouts:
+            return (self._scout(sample.points, usage),)
+        seeds = [seed for seed in self.material.seeds if 0 < len(seed) <= seat.max_length]
+        if len(seeds) >= N_PARENTS:
+            seeds = [seeds[i] for i in draw(self.rng, np.ones(len(seeds)), N_PARENTS - 1)]
+        parents = seeds if seat.incumbent is None else [seat.incumbent, *seeds]
         # A sample's last row is spare, for the rivals' best bid.
         pool = np.arange(len(usage))
         table = backend.take(residuals.features, np.append(pool, 0), sample.points)
         self.work += _GATHER_COST * len(pool) * self.n_points
         fees = np.zeros(len(pool))
         if len(pool) > _WIDE:
-            pool, noise = self._choose_features(table, usage)
+            pool, noise = self._choose_features(table, usage, [*seat.rivals, *parents])
             table = backend.take(table, np.append(pool, 0), np.arange(self.n_points))
-            fees = (usage[pool] == 0) * (_FEE * min(noise, _USELESS_GAIN * sample.nat))
+            fees = (usage[pool] == 0) * _FEE * np.clip(noise, *_NOISE_GAINS * sample.nat)
 
         def localise(program: np.ndarray) -> np.ndarray:
             return _renumber(program, pool.searchsorted(features_of(program)))
 
         members = [localise(rival) for rival in seat.rivals]
-        incumbent = None if seat.incumbent is None else localise(seat.incumbent)
+        parents = list(map(localise, parents))
         best = -np.inf
         for _ in range(seat.n_recruits):
-            program, gain = self._evolve(table, fees, members, incumbent)
+            program, gain = self._evolve(table, fees, members, parents)
             size = len(program) + sum(len(member) + 1 for member in members)
             if (fitness := gain / (1 + seat.thrift * size) - self.worth.price * size) <= best:
                 break
@@ -119,7 +150,7 @@ class Search:
         return tuple(_renumber(m, pool[features_of(m)]) for m in members[len(seat.rivals) :])
 
     def _evolve(
-        self, table: Array, fees: np.ndarray, rivals: list[np.ndarray], incumbent: np.ndarray | None
+        self, table: Array, fees: np.ndarray, rivals: list[np.ndarray], parents: list[np.ndarray]
     ) -> tuple[np.ndarray, float]:
         """The best program to bid against `rivals`, and the gain of them all together."""
         rng, backend, max_length = self.rng, self.backend, self.seat.max_length
@@ -132,47 +163,59 @@ class Search:
             backend.store(backend.lower(Jobs.bids(highest[None])), table, table[-1:])
             code[:, -1] = (OPCODES["max"], 0, FEATURE, len(fees), 0.0)
         lengths, homes = np.zeros((2, len(code)), np.int64)
-        if incumbent is not None:
-            lengths[0], code[0, : len(incumbent)] = len(incumbent), incumbent
-        brood = Brood(code, lengths, homes, np.zeros(len(code)), make_palette(anchors), fees)
-        n_parents = int(incumbent is not None)
+        for row, parent in enumerate(parents):
+            lengths[row], code[row, : len(parent)] = len(parent), parent
+        palette = make_palette(anchors, self.material.opcodes, self.material.n_registers)
+        brood = Brood(code, lengths, homes, np.zeros(len(code)), palette, fees)
+        n_parents = len(parents)
         count = -(-self.effort.n_generations // (1 + len(rivals) - len(self.seat.rivals)))
         total = evolve_brood(backend, rng, brood, self.worth, n_parents, count, table, self.columns)
         self.work += program_cost(total / count, self.n_points) * count * len(code)
         return code[0, : lengths[0]], float(brood.gains[0])
 
+    def _scout(self, points: Array, usage: np.ndarray) -> np.ndarray:
+        """A program that bids one feature, the best of a few."""
+        pool = usage.nonzero()[0]
+        if len(pool) < _MAX_SCOUTED:
+            pool = np.arange(len(usage))
+        if len(pool) > self.seat.n_scouts:
+            pool = draw(self.rng, np.ones(len(pool)), self.seat.n_scouts)
+        table, code = self.backend.take(self.residuals.features, pool, points), _copies(len(pool))
+        self.work += _GATHER_COST * len(pool) * self.n_points
+        best = self._screen(code, table).argmax()
+        return _renumber(code[best, :1], pool[best])
+
+    def _screen(self, code: np.ndarray, table: Array) -> np.ndarray:
+        """The gains of very short programs, at either sign."""
+        self.work += program_cost(0, self.n_points) * len(code)
+        return gains_of(self._sums(Jobs.bids(code), table), self.worth._replace(any_sign=True))
+
     def _sums(self, jobs: Jobs, table: Array) -> np.ndarray:
         self.work += CALL_COST
         return self.backend.sums(self.backend.lower(jobs), table, MOMENTS, self.columns)
 
-    def _choose_features(self, table: Array, usage: np.ndarray) -> tuple[np.ndarray, float]:
+    def _choose_features(
+        self, table: Array, usage: np.ndarray, known: list[np.ndarray]
+    ) -> tuple[np.ndarray, float]:
         """A sorted pool of features, drawn by gain and by use, and the median feature's gain.
 
         A feature's gain is its best alone or times one of a few partners, which finds those that
-        matter only together.
+        matter only together. The features of the `known` programs are always in.
         """
-        n_features, rng, seat = len(usage), self.rng, self.seat
-        code = np.zeros((n_features, 2), INSTRUCTION)
-        code["op"][:, 0], code["mode"] = OPCODES["copy"], FEATURE
-        code["source"][:, 0] = np.arange(n_features)
-
-        def screen() -> np.ndarray:
-            self.work += program_cost(0, self.n_points) * n_features
-            return gains_of(self._sums(Jobs.bids(code), table), self.worth._replace(any_sign=True))
+        n_features, rng, code = len(usage), self.rng, _copies(len(usage))
 
         def sharpen(gains: np.ndarray) -> np.ndarray:
             return np.square(np.square(gains / (gains.max() or 1.0))) + 1e-12
 
-        gains = screen()
+        gains = self._screen(code, table)
         noise = float(np.median(gains))
         for partner in draw(rng, usage + 1e-3 * sharpen(gains), _N_PARTNERS):
             code[:, 1] = (OPCODES["mul"], 0, FEATURE, partner, 0.0)
-            gains = np.maximum(gains, screen())
+            gains = np.maximum(gains, self._screen(code, table))
         parts = [
             draw(rng, sharpen(gains), 32),
             draw(rng, usage + 1e-3 * sharpen(gains), 32),
             draw(rng, np.ones(n_features), 2),
-            *map(features_of, seat.rivals),
-            *([] if seat.incumbent is None else [features_of(seat.incumbent)]),
+            *map(features_of, known),
         ]
         return np.sort(np.concatenate(parts)), noise

@@ -1,65 +1,96 @@
-"""The three kinds of stack that the default learner grows against held-out rows.
+"""The kinds of stack that the default learner grows against held-out rows.
 
 1. team: a single level, revised under a falling price on size.
 2. compact: a few levels, revised in the same way.
-3. deep: a new, damped level each round, for as long as held-out rows improve.
+3. broad: a linear model, grown in small steps on random features. It suits few, wide rows.
+4. deep: a new, damped level each round, for as long as held-out rows improve.
 """
 
 from __future__ import annotations
 
+import itertools
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sbbgpu.evolution.growth import Growth
 from sbbgpu.evolution.planning import plan_effort, plan_stages, total_budget
-from sbbgpu.evolution.search import Effort
+from sbbgpu.evolution.search import Effort, Seat
 from sbbgpu.programs.stack import Stack
 
 if TYPE_CHECKING:
     from sbbgpu.evolution.learner import Learner
 
 _DEEP_ROUNDS = 200  # what a deep stack's searches are sized for
-_DEEP_PRICE, _LOWEST_PRICE = 0.3, 1.0  # nats per instruction
+_DEEP_PRICES = (0.02, 0.3)  # nats per instruction; between these, a training row's mean loss
+_BROAD_PRICE, _LOWEST_PRICE = 0.1, 1.0
+_BROAD_ROUNDS, _BROAD_RATE, _N_SCOUTS = 150, 0.5, 32
 _THRIFT = 0.05
 _LOW_RATE, _HIGH_RATE = 0.25, 0.7
 _TOTAL_RATE = 12.0  # with few rounds to spend, the rates of all of them should add up to this
-_DEEP_PATIENCE, _REVISING_PATIENCE = 8, 24  # rounds
+_ADDING_PATIENCE, _REVISING_PATIENCE = 8, 24  # rounds
 
 
 def grow(learner: Learner, start: Stack | None, deadline: float) -> None:
     """Run the stages in turn, each with its share of the work and of the time."""
-    n_outputs = learner.loss.n_outputs
-    stages = plan_stages(learner.settings, n_outputs, start is not None)
-    total = total_budget(learner.n_rows, learner.n_features, n_outputs)
+    shape = (learner.n_rows, learner.n_features, learner.loss.n_outputs)
+    stages = plan_stages(learner.settings, *shape, start is not None)
+    total = total_budget(*shape)
     for index, stage in enumerate(stages):
         now, shares_left = time.monotonic(), sum(later.share for later in stages[index:])
         budget = total * stage.share * learner.settings.effort
         learner.begin(stage, start, budget, now + (deadline - now) * stage.share / shares_left)
-        (_deepen if stage.name == "deep" else _revise)(learner)
+        {"broad": _broaden, "deep": _deepen}.get(stage.name, _revise)(learner)
         if learner.is_stopped:
             return
 
 
+def _broaden(learner: Learner) -> None:
+    # Two classes need only one linear score.
+    outputs = [1, 1] if learner.loss.n_outputs == 2 else learner.outputs
+    effort, rate = _effort(learner, _BROAD_ROUNDS), learner.settings.learning_rate or _BROAD_RATE
+    n_scouts = max(_N_SCOUTS, learner.n_rows // 4)  # more rows can bear a keener choice
+    for _ in itertools.islice(_while_improving(learner), _BROAD_ROUNDS):
+        if not (seats := _new_seats(learner, outputs, _BROAD_PRICE, n_scouts=n_scouts)):
+            return
+        for growth, seat, members in learner.search(seats, effort):
+            growth.add(seat, members, rate)
+
+
 def _deepen(learner: Learner) -> None:
     effort, rate = _effort(learner, _DEEP_ROUNDS), learner.settings.learning_rate
-    best, best_round, n_rounds = learner.report(), 0, 0
-    while learner.progress() < 1 and n_rounds - best_round <= _DEEP_PATIENCE + best_round // 5:
-        seats = [
-            (growth, seat._replace(thrift=_THRIFT, n_recruits=2))
-            for growth in learner.growths
-            for output in learner.outputs
-            if (seat := growth.new_seat(output, _DEEP_PRICE))
-        ]
-        if not seats:
+    for _ in _while_improving(learner):
+        # As the loss falls so do all gains, and a fixed price would stop a model that still learns.
+        price = float(np.clip(learner.runs[0].training_loss() / learner.n_rows, *_DEEP_PRICES))
+        if not (seats := _new_seats(learner, learner.outputs, price, thrift=_THRIFT, n_recruits=2)):
             return
         results = learner.search(seats, effort)
         rate = rate or _choose_rate(learner)
         for growth, seat, members in results:
             growth.add(seat, members, rate)
+
+
+def _while_improving(learner: Learner) -> Iterator[None]:
+    """Yield for each round, and report after it, until the held-out loss stalls or work ends."""
+    best, best_round, n_rounds = learner.report(), 0, 0
+    while learner.progress() < 1 and n_rounds - best_round <= _ADDING_PATIENCE + best_round // 5:
+        yield
         n_rounds += 1
         if (loss := learner.report()) < best * 0.9995 - 1e-5 * learner.runs[0].spread:
             best, best_round = loss, n_rounds
+
+
+def _new_seats(
+    learner: Learner, outputs: list[int], price: float, **fields: Any
+) -> list[tuple[Growth, Seat]]:
+    return [
+        (growth, seat._replace(**fields))
+        for growth in learner.growths
+        for output in outputs
+        if (seat := growth.new_seat(output, price))
+    ]
 
 
 def _choose_rate(learner: Learner) -> float:
@@ -98,5 +129,8 @@ def _revise(learner: Learner) -> None:
 
 def _effort(learner: Learner, n_rounds: int) -> Effort:
     return plan_effort(
-        learner.settings, learner.n_rows, learner.budget / (n_rounds * learner.n_searches)
+        learner.settings,
+        learner.n_rows,
+        learner.loss.n_outputs,
+        learner.budget / (n_rounds * learner.n_searches),
     )

@@ -26,9 +26,9 @@ _MAX_RATES = 256
 _SIGNIFICANT = 4.0  # standard deviations
 
 
-def plain_features(X: Any, columns: Columns, targets: np.ndarray, n_classes: int) -> Features:
-    """Every column unscaled. A category is its code, and a missing number the column's median."""
-    specs = _measure(X, _usable(X, targets, n_classes))[0]
+def plain_features(X: Any, columns: Columns, chosen: np.ndarray) -> Features:
+    """Some columns unscaled. A category is its code, and a missing number the column's median."""
+    specs = _measure(X, chosen)[0]
     specs["kind"], specs["center"], specs["spread"] = SCALED, 0.0, 1.0
     specs["fill"][np.isin(specs["column"], list(columns.categories))] = UNSEEN
     return Features(specs, np.zeros(0, np.float32))
@@ -41,7 +41,7 @@ def scaled_features(
 
     The first ones are rates. Their (rows, rates) training values, without leaks, come second.
     """
-    specs, varies, has_gaps = _measure(X, _usable(X, targets, n_classes))
+    specs, varies, has_gaps = _measure(X, usable_columns(X, targets, n_classes))
     numeric = specs[varies & ~np.isin(specs["column"], list(columns.categories))]
     # Float32 is fine enough for all but the likes of time stamps.
     is_rounded = (abs(numeric["center"]) < 4096 * numeric["spread"]) & (numeric["spread"] > 1e-30)
@@ -87,7 +87,7 @@ def scaled_features(
     return features, matrix
 
 
-def _usable(X: Any, targets: np.ndarray, n_classes: int) -> np.ndarray:
+def usable_columns(X: Any, targets: np.ndarray, n_classes: int) -> np.ndarray:
     """All columns, except that a huge sparse matrix keeps those most related to the targets."""
     n_rows, n_columns = X.shape
     limit = max(256, MAX_DENSE_VALUES // n_rows)
