@@ -18,7 +18,6 @@ import pandas as pd
 
 import sbbgpu
 from bench.datasets import REGRESSION, load_split
-from sbbgpu.exports.files import export
 
 MODELS = {
     "satimage": {"max_instructions": 128},
@@ -57,7 +56,7 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 
 def time_c(model: Any, X: pd.DataFrame, folder: Path, flags: str) -> tuple:
     """The predictions, and seconds to export, to build, for one row, and per row of a batch."""
-    writing = timed(export, model, folder / "model.c")[1]
+    writing = timed(sbbgpu.export, model, folder / "model.c")[1]
     (folder / "driver.c").write_text(DRIVER)
     start = time.perf_counter()
     subprocess.run(["cc", *flags.split(), "driver.c", "model.c"], cwd=folder, check=True)
@@ -70,7 +69,7 @@ def time_c(model: Any, X: pd.DataFrame, folder: Path, flags: str) -> tuple:
 
 
 def time_python(model: Any, X: pd.DataFrame, folder: Path) -> tuple:
-    writing = timed(export, model, folder / "model.py")[1]
+    writing = timed(sbbgpu.export, model, folder / "model.py")[1]
     module, loading = timed(runpy.run_path, str(folder / "model.py"))
     results, batch = timed(module["predict"], X)
     one = min(timed(module["predict"], X[:1].to_numpy())[1] for _ in range(5))
@@ -78,7 +77,7 @@ def time_python(model: Any, X: pd.DataFrame, folder: Path) -> tuple:
 
 
 def time_onnx(model: Any, X: pd.DataFrame, folder: Path) -> tuple:
-    writing = timed(export, model, folder / "model.onnx")[1]
+    writing = timed(sbbgpu.export, model, folder / "model.onnx")[1]
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session, loading = timed(onnxruntime.InferenceSession, folder / "model.onnx", options)

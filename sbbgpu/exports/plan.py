@@ -14,9 +14,8 @@ from sbbgpu.backends.measures import OFFER_GRAPH
 from sbbgpu.models.model import Model
 from sbbgpu.programs import tape
 from sbbgpu.programs.arithmetic import clean, log
-from sbbgpu.programs.lowering import Jobs, lower
+from sbbgpu.programs.lowering import lower
 from sbbgpu.programs.operators import OPERATORS
-from sbbgpu.programs.stack import Stack
 from sbbgpu.programs.tracing import Value, input_names, select, variable
 from sbbgpu.tables.features import SQUASHED, Features
 
@@ -125,14 +124,8 @@ class _Steps:
 
 def make_plan(model: Model) -> Plan:
     """Follow the tape that the back ends would run, so that its folding and sharing carry over."""
-    form, (features, programs) = model.form, model._compact
-    if isinstance(form, Stack):
-        jobs = Jobs.bids(programs.code)
-    else:
-        members, roots = form.teams.members.astype(np.int32), form.roots.astype(np.int32)
-        actions = form.actions[members].astype(np.int32)
-        jobs = Jobs(programs.code, ~roots, members, form.teams.starts, actions)
-    lowered = lower(jobs, tape.Target(segment_steps=2**30)).steps
+    features = model._compact[0]
+    lowered = lower(model._jobs, tape.Target(segment_steps=2**30)).steps
 
     steps = _Steps(len(features))
     kinds = features.specs["kind"]

@@ -12,7 +12,7 @@ import onnx
 import onnxruntime
 import pandas as pd
 
-from sbbgpu.exports.files import export
+from sbbgpu import export
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 

@@ -6,10 +6,9 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from sbbgpu import SBBClassifier
+from sbbgpu import SBBClassifier, export
 from sbbgpu.cli import main
 from sbbgpu.exports import files
-from sbbgpu.exports.files import export
 from tests.exports.running import STRICT, compile_c
 from tests.problems import problem, quick
 
