@@ -18,6 +18,7 @@ from sbbgpu.programs.stack import Stack
 from sbbgpu.tables.columns import Columns
 
 _ESTIMATORS = {"SBBClassifier": SBBClassifier, "SBBRegressor": SBBRegressor}
+_MAX_CLASS_BYTES = 1 << 26
 _DAMAGE = (LookupError, TypeError, AttributeError, OverflowError, RecursionError, MemoryError)
 
 
@@ -30,6 +31,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         document, arrays = read_container(Path(path))
         if "checkpoint" in document:
             raise ValueError("it is a checkpoint; resume its run to get a model")
+        if not all(isinstance(record, dict) for record in document["history"]):
+            raise ValueError("its history is malformed")
         restore = Policy.restore if document["estimator"] == "Policy" else _restore
         return restore(document, arrays)
     except ValueError as error:
@@ -40,6 +43,12 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def _restore(document: Any, arrays: dict[str, np.ndarray]) -> SBBClassifier | SBBRegressor:
     estimator = _ESTIMATORS[document["estimator"]](**document["parameters"])
+    # A file must not choose where a later fit writes or connects.
+    if foreign := document["parameters"].keys() - estimator._saved_parameters().keys():
+        raise ValueError(f"it sets {sorted(foreign)}, which no model file holds")
+    _check_target(document["target"])
+    if not 0 <= document["seed"] < 2**64:
+        raise ValueError("its seed is out of range")
     columns = Columns.restore(document)
     features, forms = from_arrays(arrays, columns, estimator._restore_target(document["target"]))
     stacks = [form for form in forms if isinstance(form, Stack)]
@@ -56,3 +65,14 @@ def _restore(document: Any, arrays: dict[str, np.ndarray]) -> SBBClassifier | SB
     estimator.history_ = list(document["history"])
     estimator._census = Census.from_json(document.get("census"))
     return estimator
+
+
+def _check_target(target: dict[str, Any]) -> None:
+    classes = target.get("classes", [])
+    if not (
+        isinstance(target["name"], str | None)
+        and all(isinstance(label, str | int | float) and label == label for label in classes)
+        and len(set(classes)) == len(classes)
+        and np.dtype(target.get("dtype")).itemsize * len(classes) <= _MAX_CLASS_BYTES
+    ):
+        raise ValueError("its target is malformed")

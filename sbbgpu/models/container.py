@@ -43,9 +43,9 @@ def read_container(path: Path) -> tuple[Any, dict[str, np.ndarray]]:
         try:
             with h5py.File(stream, "r") as file:
                 arrays = _read_arrays(file, path.stat().st_size * MAX_EXPANSION)
+            return json.loads(arrays.pop(_DOCUMENT).tobytes()), arrays
         except (OSError, KeyError, RuntimeError, TypeError, OverflowError) as error:
             raise ValueError(f"it is damaged, or not an HDF5 file ({error})") from None
-    return json.loads(arrays.pop(_DOCUMENT).tobytes()), arrays
 
 
 def _read_arrays(file: h5py.File, room: int) -> dict[str, np.ndarray]:

@@ -71,7 +71,8 @@ def _require(condition: object, fault: str) -> None:
 
 
 def _numbers(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    _require(array.shape == shape and np.isfinite(array).all(), f"expected {shape} finite numbers")
+    is_sound = array.shape == shape and array.dtype.kind == "f" and np.isfinite(array).all()
+    _require(is_sound, f"expected {shape} finite numbers")
     return array
 
 

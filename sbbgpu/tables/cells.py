@@ -18,7 +18,7 @@ INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 _THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 or 1.234: two possible readings
 # Numbers dressed up for display, such as 1,234.5, $12, 15% or (300).
-_FORMATTED = "[-+\u2212($€£ ]*\\d+([ \xa0\u202f,.'\u2019]\\d{2,3})*([.,]\\d+)?[ \xa0\u202f]?[-%€)]?"
+_FORMATTED = "[-+\u2212($€£ ]*\\d+(,\\d\\d)*([ \xa0\u202f,.'\u2019]\\d{3})*([.,]\\d+)?[ \xa0\u202f]?[-%€)]?"
 _MAX_KEPT = 2000  # distinct values that a `Tally` remembers
 
 

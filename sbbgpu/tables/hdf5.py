@@ -1,4 +1,9 @@
-"""Reading HDF5 files without being led to any other file."""
+"""Reading HDF5 files without being led to any other file, and writing them on a filling disk."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import h5py
 
@@ -29,3 +34,20 @@ def own_dataset(group: h5py.Group, path: str) -> h5py.Dataset:
     ):
         raise ValueError(f"{path!r} is compressed by an HDF5 plugin; save it with gzip instead")
     return item
+
+
+@contextmanager
+def creating(path: Path) -> Iterator[h5py.File]:
+    """A new file, in which a failed write raises OSError."""
+    # With a chunk cache, writes would wait until a data set is freed, where a failure crashes HDF5.
+    file = h5py.File(path, "w", libver=("v110", "v110"), rdcc_nbytes=0)
+    try:
+        yield file
+    except BaseException:
+        with suppress(OSError, RuntimeError):
+            file.close()
+        raise
+    try:
+        file.close()
+    except RuntimeError as error:
+        raise OSError(errno.EIO, str(error)) from None

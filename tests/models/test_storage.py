@@ -168,12 +168,15 @@ def _link_to_a_copy(file):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda f: f.attrs.update(version=FORMAT_VERSION + 1), "upgrade sbbgpu"),
+        (
+            lambda f: f.attrs.update(version=FORMAT_VERSION + 1),
+            f"version {FORMAT_VERSION + 1}.*upgrade",
+        ),
         (lambda f: f.attrs.clear(), "not an sbbgpu model"),
         (lambda f: f.pop("code"), "checksum"),
         (lambda f: _swap(f, "scales", f["scales"][()] * 2), "checksum"),
         (lambda f: _swap(f, "scales", f["scales"][()].view("i4")), "checksum"),
-        (lambda f: _swap(f, "code", f["code"][()].reshape(f["code"].shape[::-1])), "checksum"),
+        (lambda f: _swap(f, "code", f["code"][()].ravel()), "checksum"),
         (_link_to_a_copy, "stored in the file itself"),
         (_store_externally, "stored in the file itself"),
         (lambda f: _swap(f, "scales", h5py.SoftLink("/gains")), "stored in the file itself"),
@@ -219,6 +222,16 @@ def test_inconsistent_arrays_under_a_sound_checksum(models, path, learner, name,
     arrays[name][field] = value
     write_container(path, document, arrays)
     with pytest.raises(ValueError, match="cannot load"):
+        load(path)
+
+
+@pytest.mark.parametrize("name", ["checkpoint", "scheduler", "callback", "fitness", "device"])
+def test_a_file_cannot_direct_a_later_fit(models, path, name):
+    models["auto"].save(path)
+    document, arrays = read_container(path)
+    document["parameters"][name] = "elsewhere"
+    write_container(path, document, arrays)
+    with pytest.raises(ValueError, match=f"it sets .*{name}"):
         load(path)
 
 

@@ -1,16 +1,19 @@
 """Files written by earlier releases must open whole. Never rewrite those in `stored/`."""
 
+import gzip
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from sbbgpu import load
+from sbbgpu.models.container import FORMAT_VERSION, read_container
+from sbbgpu.tables.store import STORE_VERSION, Store
 
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 @pytest.mark.parametrize("name", ["classifier", "thesis", "regressor"])
 def test_a_stored_model_predicts_as_it_did(version, name):
     model = load(STORED / f"v{version}_{name}.h5")
@@ -21,3 +24,30 @@ def test_a_stored_model_predicts_as_it_did(version, name):
     if name != "thesis":
         expected = pytest.approx(rows[f"{name}_team"].tolist())
         assert model.select(levels=1).predict(X).tolist() == expected
+
+
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("name", ["policy", "continuous_policy"])
+def test_a_stored_policy_acts_as_it_did(version, name):
+    policy = load(STORED / f"v{version}_{name}.h5")
+    states = pd.read_csv(STORED / f"v{version}_states.csv")
+    actions = policy.act(states.iloc[:, : len(policy.columns_.names)])
+    assert actions.ravel().tolist() == states[name].tolist()
+    assert policy.history_ and len(policy.population_.roots) > 1 and policy.explain()
+
+
+def test_a_stored_checkpoint_is_recognised():
+    document, _ = read_container(STORED / "v2_checkpoint.h5")
+    assert document["state"] and not document["checkpoint"]["is_finished"]
+    with pytest.raises(ValueError, match="it is a checkpoint"):
+        load(STORED / "v2_checkpoint.h5")
+
+
+@pytest.mark.parametrize("version", range(1, STORE_VERSION + 1))
+def test_a_stored_store_gives_its_rows(version, tmp_path):
+    content = gzip.decompress((STORED / f"store_v{version}.h5.gz").read_bytes())
+    (path := tmp_path / "store.h5").write_bytes(content)
+    store, rows = Store(path), pd.read_csv(STORED / "v1_rows.csv")
+    X = store.read(0, len(store)).astype({"colour": rows["colour"].dtype})
+    pd.testing.assert_frame_equal(X, rows[store.columns.names])
+    assert store.target.read(0, len(store)).tolist() == rows["classifier"].tolist()

@@ -120,15 +120,15 @@ def test_parquet_types(path):
 
 def test_sheets_titles_and_row_numbers(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
-        pd.DataFrame().to_excel(book, sheet_name="blank")
+        pd.DataFrame([["Read me"]]).to_excel(book, sheet_name="notes")
         rows = [["Survey"], [], ["a", "b", "y"], [1.5, "NA", 1], [], [2, "EU", 2]]
-        for name, more in {"good": [], "bad": [["oops", "EU", 1]]}.items():
+        for name, more in {"good": [[3, "EU", 1]], "bad": [["oops", "EU", 1]]}.items():
             pd.DataFrame(rows + more).to_excel(book, sheet_name=name, header=False, index=False)
     read, y = read_training_table(path)
-    assert (rows_of(read), y.tolist()) == ([[1.5, "NA"], [2, "EU"]], [1, 2])
+    assert (rows_of(read), y.tolist()) == ([[1.5, "NA"], [2, "EU"], [3, "EU"]], [1, 2, 1])
     with pytest.raises(ValueError, match="row 7: numeric column 'a' holds 'oops'"):
         read_training_table(path, dataset="bad")
-    with pytest.raises(ValueError, match="the sheets are 'blank', 'good', 'bad'"):
+    with pytest.raises(ValueError, match="the sheets are 'notes', 'good', 'bad'"):
         read_training_table(path, dataset="other")
 
 

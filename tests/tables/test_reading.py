@@ -89,7 +89,7 @@ def test_labels_keep_their_spelling(write, labels):
     assert list(y) == labels
 
 
-@pytest.mark.parametrize("cells", [["2", "4", "more"], ["2024_01", "2024_02"], ["True", "False"]])
+@pytest.mark.parametrize("cells", [["2", "4", "more"], ["2024_01", "2024_02"], ["True", "False"], ["03.02.2024"]])
 def test_categories_that_resemble_numbers_stay_text(write, cells):
     X, _ = read_training_table(write("x,y\n" + "".join(f"{cell},1\n" for cell in cells * 4)))
     assert list(X["x"]) == cells * 4

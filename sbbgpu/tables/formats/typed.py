@@ -51,10 +51,10 @@ def open_workbook(path: Path, options: Options) -> Source:
         if options.dataset is not None and options.dataset not in sheets:
             raise ValueError(f"no sheet {options.dataset!r}; the sheets are {listing(sheets)}")
         candidates = map(book.get_sheet_by_name, [options.dataset] if options.dataset else sheets)
-        sheet = next((sheet for sheet in candidates if sheet.start), None)
+        sheet = max(candidates, key=lambda sheet: sheet.height * sheet.width)
     except python_calamine.CalamineError as error:
         raise ValueError(f"cannot read the workbook: {error}") from None
-    if sheet is None or sheet.start is None:
+    if sheet.start is None:
         raise ValueError("the sheet is empty")
     spelled = ([*map(_spell, row)] for row in sheet.to_python())
     rows = {i: row for i, row in enumerate(spelled, sheet.start[0] + 1) if any(map(str.strip, row))}
