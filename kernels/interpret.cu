@@ -14,6 +14,7 @@ using Values = float[POINTS];
 
 #define FOR_POINTS _Pragma("unroll") for (int i = 0; i < POINTS; ++i)
 #define FOR_QUADS _Pragma("unroll") for (int q = 0; q < QUADS; ++q)
+#define FOR_FOUR _Pragma("unroll") for (int i = 0; i < 4; ++i)
 
 struct Step {
     int4 raw;
@@ -112,29 +113,27 @@ INLINE void store(float* row, const Values& values, long long remaining) {
     }
 }
 
-// Adds the tile's terms to a job's totals. All sums are integers, so their order cannot matter.
-template <class Measure>
-INLINE void add_measure(unsigned long long* totals, const Values& values, const char* columns,
-                        long long pitch, int lane) {
-    unsigned sums[Measure::TERMS];
+// Reads the columns at this thread's quad `q`, point by point.
+template <int COLUMNS>
+INLINE void read_columns(float (&inputs)[4][COLUMNS], const char* columns, long long pitch, int q) {
 #pragma unroll
-    for (int t = 0; t < Measure::TERMS; ++t) sums[t] = 0u - POINTS * ROUNDER_BITS;
-    FOR_QUADS {
-        float inputs[4][Measure::COLUMNS];
-#pragma unroll
-        for (int c = 0; c < Measure::COLUMNS; ++c) {
-            const float4 quad = __ldg((const float4*)(columns + c * pitch) + 32 * q);
-            inputs[0][c] = quad.x;
-            inputs[1][c] = quad.y;
-            inputs[2][c] = quad.z;
-            inputs[3][c] = quad.w;
-        }
-#pragma unroll
-        for (int i = 0; i < 4; ++i) Measure::add(values[4 * q + i], inputs[i], sums);
+    for (int c = 0; c < COLUMNS; ++c) {
+        const float4 quad = __ldg((const float4*)(columns + c * pitch) + 32 * q);
+        inputs[0][c] = quad.x;
+        inputs[1][c] = quad.y;
+        inputs[2][c] = quad.z;
+        inputs[3][c] = quad.w;
     }
+}
+
+// Adds the sums of a warp's lanes to totals. All are integers, so their order cannot matter.
+template <int TERMS>
+INLINE void add_sums(unsigned long long* totals, const unsigned (&sums)[TERMS], int n_points,
+                     int lane) {
 #pragma unroll
-    for (int t = 0; t < Measure::TERMS; ++t) {
-        int half = (int)sums[t];  // half a tile's terms fit in 32 bits, and a whole tile's may not
+    for (int t = 0; t < TERMS; ++t) {
+        // Half a tile's terms fit in 32 bits, and a whole tile's may not.
+        int half = (int)(sums[t] - n_points * ROUNDER_BITS);
 #pragma unroll
         for (int distance = 1; distance < 16; distance *= 2)
             half += __shfl_xor_sync(ALL_LANES, half, distance);
@@ -143,9 +142,58 @@ INLINE void add_measure(unsigned long long* totals, const Values& values, const 
     }
 }
 
+// Adds a block's terms to the bin of its largest size. A block is one quad of every lane.
+template <class Measure>
+INLINE void add_block(unsigned long long* totals, const float (&sizes)[4], int lane) {
+    const float largest = fmaxf(fmaxf(sizes[0], sizes[1]), fmaxf(sizes[2], sizes[3]));
+    int bin = __float_as_uint(largest) >> BIN_SHIFT;
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) {
+        const int other = __shfl_xor_sync(ALL_LANES, bin, distance);
+        bin = other > bin ? other : bin;
+    }
+    const float scale = __uint_as_float(FIRST_SCALE_BITS - (bin << BIN_SHIFT));
+    unsigned sums[Measure::TERMS] = {};
+    FOR_FOUR Measure::add(sizes[i], scale, sums);
+    add_sums(totals + bin * Measure::TERMS, sums, 4, lane);
+}
+
+// Adds the tile's terms to a job's totals.
+template <class Measure>
+INLINE void add_measure(unsigned long long* totals, const Values& values, const char* columns,
+                        long long pitch, int lane) {
+    float inputs[4][Measure::COLUMNS];
+    if constexpr (Measure::FLOATING) {
+        FOR_QUADS {
+            float sizes[4];
+            read_columns(inputs, columns, pitch, q);
+            FOR_FOUR sizes[i] = Measure::size(values[4 * q + i], inputs[i]);
+            add_block<Measure>(totals, sizes, lane);
+        }
+    } else {
+        unsigned sums[Measure::TERMS] = {};
+        FOR_QUADS {
+            read_columns(inputs, columns, pitch, q);
+            FOR_FOUR Measure::add(values[4 * q + i], inputs[i], sums);
+        }
+        add_sums(totals, sums, POINTS, lane);
+    }
+}
+
+// Replaces values by their outcomes against the targets, if `sink` names an outcome.
+INLINE void compare(int sink, Values& values, const char* targets) {
+    float inputs[4][1];
+#define COMPARE(number, outcome)                                               \
+    if (sink == number) FOR_QUADS {                                            \
+        read_columns(inputs, targets, 0, q);                                   \
+        FOR_FOUR values[4 * q + i] = outcome(values[4 * q + i], inputs[i][0]); \
+    }
+    FOR_OUTCOMES(COMPARE)
+}
+
 // Warp `w` of a block runs steps `cuts[p]` to `cuts[p + 1]`, with p = group * warps + w. One more
 // step must be readable after each part. Job `j` goes to the row at byte `(j - first_job) *
-// out_pitch` of `out`: its values, or its sums over `columns` if `sink` names a measure.
+// out_pitch` of `out`: its values, or the outcomes or sums over `columns` that `sink` names.
 extern "C" __global__ void __launch_bounds__(32 * MAX_WARPS, 1)
 interpret(const int4* steps, const long long* cuts, int n_groups, int n_slots, const float* table,
           long long pitch, long long n_points, int sink, const float* columns, void* out,
@@ -191,6 +239,7 @@ interpret(const int4* steps, const long long* cuts, int n_groups, int n_slots, c
                     FOR_POINTS values[i] = __uint_as_float(__float2int_rz(values[i]));
                     [[fallthrough]];
                 default:
+                    compare(sink, values, (const char*)(columns + point));
                     store((float*)row + point, values, n_points - point);
             }
         }

@@ -10,6 +10,8 @@ from sbbgpu.programs.operators import OPERATORS
 
 FUNCTIONS = {
     "cos": lambda y: np.where(np.abs(y) > 2.0**20, 0.0, np.cos(y)),
+    "sin": lambda y: np.where(np.abs(y) > 2.0**20, 0.0, np.sin(y)),
+    "sqrt": lambda y: np.sqrt(np.abs(y)),
     "log": lambda y: np.log(np.abs(y)),
     "exp": np.exp,
     "negif": lambda r, y: np.where(r < y, -r, r),

@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from sbbgpu.backends.measures import Measure
+from sbbgpu.backends.measures import Measure, Outcome
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.tape import Tape
 
@@ -47,10 +47,17 @@ class Backend(Protocol):
         """
 
     def sums(self, tape: Tape, table: Array, measure: Measure, columns: Array) -> np.ndarray:
-        """Sum `measure` over all points, into int64 (jobs, terms) on the host.
+        """Sum `measure` over all points, into int64 (jobs, measure.width) on the host.
 
         `columns` is a table, or consecutive rows of one, for the same points as `table`.
         """
+
+
+class LocalBackend(Backend, Protocol):
+    """One device of this process, as `Evaluator` uses it."""
+
+    def store(self, tape: Tape, table: Array, out: Array, outcome: Outcome | None = None) -> None:
+        """With an `outcome`, write that in place of each value."""
 
 
 def not_finite(point: int, column: int) -> ValueError:

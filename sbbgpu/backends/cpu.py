@@ -14,9 +14,10 @@ from sbbgpu.backends.cpu_loops import (
     fill_constant,
     run_offer,
     run_operator,
+    run_outcome,
     store_row,
 )
-from sbbgpu.backends.measures import MEASURES, Measure
+from sbbgpu.backends.measures import BLOCK, MEASURES, Measure, Outcome
 from sbbgpu.backends.threads import run_all
 from sbbgpu.jit import helper, jit
 from sbbgpu.programs.llvm import clean_scalar
@@ -55,14 +56,14 @@ def interpret(
     out_pitch: int,
     columns: int,
 ) -> None:
-    """Run whole segments on points `start` (a multiple of `LANES`) to `stop`.
+    """Run whole segments on points `start` (a multiple of `BLOCK`) to `stop`.
 
-    Job `j` goes to the row at address `out + j * out_pitch`: for a negative `sink`, its values,
-    stored in that manner; otherwise its int64 sums of `MEASURES[sink]` over the table at address
-    `columns`. The scratch memory is this call's own.
+    Job `j` goes to the row at address `out + j * out_pitch`: for a negative `sink`, its values or
+    outcomes, stored in that manner; otherwise its int64 sums of `MEASURES[sink]`. Outcomes and
+    measures read the table at address `columns`. The scratch memory is this call's own.
     """
-    tile = min(_TILE, max(2 * LANES, _SLOT_VALUES // (n_slots + 2)), stop - start + LANES - 1)
-    tile &= -LANES
+    tile = min(_TILE, max(BLOCK, _SLOT_VALUES // (n_slots + 2) & -BLOCK))
+    tile = min(tile, (stop - start + LANES - 1) & -LANES)
     slot_pitch, pitch = 4 * tile, table.strides[0]
     scratch = np.empty((n_slots + 2) * tile + 3 * LANES, np.float32)
     buffers = (np.int64(scratch.ctypes.data) + 63) & -64
@@ -85,7 +86,11 @@ def interpret(
                 if sink >= 0:
                     add_measure((sink, row, a, a_stride, columns + 4 * first, pitch, padded))
                 else:
-                    store_row((row + 4 * first, a, a_stride, count, sink))
+                    manner = sink
+                    if sink < CONVERT:  # no auction is open, so `best` is free
+                        run_outcome((sink, best, a, a_stride, columns + 4 * first, padded))
+                        a, a_stride, manner = best, 4, COPY
+                    store_row((row + 4 * first, a, a_stride, count, manner))
                     ahead = row + out_pitch + 4 * first
                     limit = ahead + 3 * padded
                 continue
@@ -169,12 +174,16 @@ class Cpu:
     def lower(self, jobs: Jobs) -> Tape:
         return lower(jobs, TARGET)
 
-    def store(self, tape: Tape, table: np.ndarray, out: np.ndarray) -> None:
-        sink = CONVERT if out.dtype == np.int32 else COPY
+    def store(
+        self, tape: Tape, table: np.ndarray, out: np.ndarray, outcome: Outcome | None = None
+    ) -> None:
+        sink, columns = CONVERT if out.dtype == np.int32 else COPY, 0
+        if outcome:
+            sink, columns = outcome.sink, outcome.targets.ctypes.data
         address, pitch = out.ctypes.data, out.strides[0]
 
         def work(steps: np.ndarray, start: int, stop: int) -> None:
-            interpret(steps, tape.n_slots, table, start, stop, sink, address, pitch, 0)
+            interpret(steps, tape.n_slots, table, start, stop, sink, address, pitch, columns)
 
         self._spread(work, tape, out.shape[1])
 
@@ -182,7 +191,7 @@ class Cpu:
         self, tape: Tape, table: np.ndarray, measure: Measure, columns: np.ndarray
     ) -> np.ndarray:
         sink, address = MEASURES.index(measure), columns.ctypes.data
-        shape = (tape.n_jobs, len(measure.graph))
+        shape = (tape.n_jobs, measure.width)
         idle = [np.zeros(shape, np.int64)]  # one array of totals per running task
 
         def work(steps: np.ndarray, start: int, stop: int) -> None:

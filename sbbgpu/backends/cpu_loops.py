@@ -4,7 +4,7 @@ Arrays are passed by address. A count is a positive multiple of `LANES`, except 
 An operand with stride 0 is a constant, read again and again from one `LANES`-wide buffer.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -12,7 +12,16 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from sbbgpu.backends.measures import MEASURES, OFFER_GRAPH, OFFER_INPUTS
+from sbbgpu.backends.measures import (
+    BIN_SHIFT,
+    BLOCK,
+    FIRST_SCALE_BITS,
+    MEASURES,
+    OFFER_GRAPH,
+    OFFER_INPUTS,
+    OUTCOMES,
+    Measure,
+)
 from sbbgpu.programs.arithmetic import ROUNDER_BITS
 from sbbgpu.programs.llvm import FLOAT, INT, Emitter, switch
 from sbbgpu.programs.operators import OPERATORS
@@ -65,6 +74,10 @@ def _vectors(
     b.position_at_end(done)
 
 
+def _load(builder: ir.IRBuilder, names: Iterable[str], pointers: Sequence[Any]) -> dict[str, Any]:
+    return {name: builder.load(at, align=4) for name, at in zip(names, pointers, strict=True)}
+
+
 _DENSE = _LONG(4)
 _I64, _F32 = types.int64, types.float32
 
@@ -96,7 +109,7 @@ def run_offer(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
     emitter = Emitter(context, builder, LANES)
     operands = [(bid, bid_stride), (action, action_stride), (best, _DENSE), (choice, _DENSE)]
     for at in _vectors(emitter, count, operands):
-        inputs = {name: builder.load(p, align=4) for name, p in zip(OFFER_INPUTS, at, strict=True)}
+        inputs = _load(builder, OFFER_INPUTS, at)
         for result, pointer in zip(emitter.emit(OFFER_GRAPH, inputs), at[2:], strict=True):
             builder.store(result, pointer, align=4)
 
@@ -129,23 +142,65 @@ def store_row(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
                 move(at(source, stride, last), at(dest, _DENSE, last), converts)
 
 
+@_kernel(*[_I64] * 6)
+def run_outcome(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
+    sink, dest, value, stride, target, count = arguments
+    emitter = Emitter(context, builder, LANES)
+    for graph in switch(builder, sink, OUTCOMES):
+        for at in _vectors(emitter, count, [(value, stride), (target, _DENSE), (dest, _DENSE)]):
+            inputs = _load(builder, ("value", "target"), at[:2])
+            builder.store(emitter.emit([graph], inputs)[0], at[2], align=4)
+
+
 @_kernel(*[_I64] * 7)
 def add_measure(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
     """Add a tile's terms to a row of int64 totals. int32 lanes are safe up to 8,176 points."""
     number, totals, value, stride, columns, pitch, count = arguments
-    emitter = Emitter(context, builder, _SUM_LANES)
-    rounds = builder.trunc(builder.sdiv(count, _LONG(_SUM_LANES)), INT)
-    for measure in switch(builder, number, dict(enumerate(MEASURES))):
-        start = emitter.splat(builder.mul(rounds, INT(-ROUNDER_BITS)))
-        sums = [cgutils.alloca_once_value(builder, start) for _ in measure.graph]
-        names = ("value", *measure.columns)
-        rows = [builder.add(columns, builder.mul(pitch, _LONG(i))) for i in range(len(names) - 1)]
-        for at in _vectors(emitter, count, [(value, stride), *((row, _DENSE) for row in rows)]):
-            inputs = {name: builder.load(p, align=4) for name, p in zip(names, at, strict=True)}
-            for term, total in zip(emitter.emit(measure.graph, inputs), sums, strict=True):
-                builder.store(builder.add(builder.load(total), term), total)
-        for i, total in enumerate(sums):
-            wide = builder.sext(builder.load(total), ir.VectorType(_LONG, _SUM_LANES))
-            added = emitter.call(f"llvm.vector.reduce.add.v{_SUM_LANES}i64", _LONG, wide)
-            pointer = _pointer(builder, builder.add(totals, _LONG(8 * i)), _LONG)
-            builder.store(builder.add(builder.load(pointer), added), pointer)
+    b, emitter = builder, Emitter(context, builder, _SUM_LANES)
+    for measure in switch(b, number, dict(enumerate(MEASURES))):
+        operands = {"value": (value, stride)}
+        for i, name in enumerate(measure.columns):
+            operands[name] = (b.add(columns, b.mul(pitch, _LONG(i))), _DENSE)
+        (_add_blocks if measure.size else _add_terms)(emitter, measure, totals, count, operands)
+
+
+def _add_terms(
+    emitter: Emitter, measure: Measure, totals: Any, count: Any, operands: dict, **fixed: Any
+) -> None:
+    b = emitter.builder
+    rounds = b.trunc(b.udiv(count, _LONG(_SUM_LANES)), INT)
+    start = emitter.splat(b.mul(rounds, INT(-ROUNDER_BITS)))
+    sums = [cgutils.alloca_once_value(b, start) for _ in measure.graph]
+    for at in _vectors(emitter, count, list(operands.values())):
+        terms = emitter.emit(measure.graph, _load(b, operands, at) | fixed)
+        for term, total in zip(terms, sums, strict=True):
+            b.store(b.add(b.load(total), term), total)
+    kind = INT if measure.size else _LONG  # a block's terms fit in 32 bits
+    for i, total in enumerate(sums):
+        lanes = b.sext(b.load(total), ir.VectorType(kind, _SUM_LANES))
+        added = emitter.call(f"llvm.vector.reduce.add.v{_SUM_LANES}{kind}", kind, lanes)
+        pointer = _pointer(b, b.add(totals, _LONG(8 * i)), _LONG)
+        b.store(b.add(b.load(pointer), b.sext(added, _LONG)), pointer)
+
+
+def _add_blocks(
+    emitter: Emitter, measure: Measure, totals: Any, count: Any, operands: dict
+) -> None:
+    """Add the terms of a floating measure, each block's to its bin."""
+    b, vector = emitter.builder, f"v{_SUM_LANES}i32"
+    buffer = b.ptrtoint(cgutils.alloca_once(b, emitter.float, BLOCK // _SUM_LANES), _LONG)
+    with cgutils.for_range_slice(b, _LONG(0), count, _LONG(BLOCK)) as (first, _):
+        length = emitter.call("llvm.smin.i64", _LONG, b.sub(count, first), _LONG(BLOCK))
+        rows = [(b.add(at, b.mul(first, stride)), stride) for at, stride in operands.values()]
+        most = cgutils.alloca_once_value(b, ir.Constant(emitter.int, 0))
+        for at in _vectors(emitter, length, [*rows, (buffer, _DENSE)]):
+            size = emitter.emit([measure.size_graph], _load(b, operands, at[:-1]))[0]
+            b.store(size, at[-1], align=4)
+            pair = b.load(most), b.bitcast(size, emitter.int)  # sizes sort as their bits do
+            b.store(emitter.call(f"llvm.smax.{vector}", emitter.int, *pair), most)
+        largest = emitter.call(f"llvm.vector.reduce.smax.{vector}", INT, b.load(most))
+        number = b.lshr(largest, INT(BIN_SHIFT))
+        scale = b.bitcast(b.sub(INT(FIRST_SCALE_BITS), b.shl(number, INT(BIN_SHIFT))), FLOAT)
+        row = b.add(totals, b.mul(b.zext(number, _LONG), _LONG(8 * len(measure.graph))))
+        sizes = {"value": (buffer, _DENSE)}
+        _add_terms(emitter, measure, row, length, sizes, scale=emitter.splat(scale))

@@ -19,7 +19,7 @@ from sbbgpu.backends.cuda_plan import (
     plan_launch,
 )
 from sbbgpu.backends.cuda_setup import refuse_fork
-from sbbgpu.backends.measures import MEASURES, Measure
+from sbbgpu.backends.measures import MEASURES, Measure, Outcome
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.tape import Tape
 
@@ -83,19 +83,19 @@ class Cuda:
     def lower(self, jobs: Jobs) -> Tape:
         return lower_within(jobs, self.tuning, self.hardware.max_slots)
 
-    def store(self, tape: Tape, table: Array, out: Array) -> None:
+    def store(self, tape: Tape, table: Array, out: Array, outcome: Outcome | None = None) -> None:
         with self.device():
             if isinstance(out, np.ndarray):
-                self._store_on_host(tape, table, out)
+                self._store_on_host(tape, table, out, outcome)
                 return
             out = self._adopt(out)
             if out.device.id != self.index:
                 raise ValueError(f"out lies on cuda:{out.device.id}, but the data on {self.name}")
-            self._store_on_device(tape, table, out)
+            self._store_on_device(tape, table, out, outcome)
 
     def sums(self, tape: Tape, table: Array, measure: Measure, columns: Array) -> np.ndarray:
         with self.device():
-            totals = self.cupy.zeros((tape.n_jobs, len(measure.graph)), np.int64)
+            totals = self.cupy.zeros((tape.n_jobs, measure.width), np.int64)
             self._interpret(tape, table, table.shape[1], MEASURES.index(measure), columns, totals)
             return totals.get()
 
@@ -146,11 +146,16 @@ class Cuda:
         if (position := int(first_stray.get()[0])) != _NO_STRAY:
             raise not_finite(start + position // n_columns, position % n_columns)
 
-    def _store_on_device(self, tape: Tape, table: Array, out: Array) -> None:
+    def _store_on_device(
+        self, tape: Tape, table: Array, out: Array, outcome: Outcome | None
+    ) -> None:
         sink = cuda_source.STORE_FLOATS if out.dtype == np.float32 else cuda_source.STORE_INTEGERS
-        self._interpret(tape, table, out.shape[1], sink, table, out)
+        sink, columns = outcome or (sink, table)
+        self._interpret(tape, table, out.shape[1], sink, columns, out)
 
-    def _store_on_host(self, tape: Tape, table: Array, out: np.ndarray) -> None:
+    def _store_on_host(
+        self, tape: Tape, table: Array, out: np.ndarray, outcome: Outcome | None
+    ) -> None:
         """Fill `out` through a buffer on the device, some segments and some tiles at a time."""
         tallest = int(np.diff(tape.segments[:, 1]).max(initial=1))  # jobs in one segment
         buffer, n_segments, width = self._buffer(out, tallest)
@@ -159,7 +164,8 @@ class Cuda:
             for start in range(0, out.shape[1], width):
                 target = out[part.segments[0, 1] : part.segments[-1, 1], start : start + width]
                 chunk = buffer[: target.size].reshape(target.shape)
-                self._store_on_device(part, table[:, start:], chunk)
+                rest = outcome and outcome._replace(targets=outcome.targets[:, start:])
+                self._store_on_device(part, table[:, start:], chunk, rest)
                 if target.flags.c_contiguous:
                     chunk.get(out=target)
                 else:

@@ -7,14 +7,22 @@ from pathlib import Path
 
 import numpy as np
 
-from sbbgpu.backends.measures import MEASURES, OFFER_GRAPH, OFFER_INPUTS, Measure
+from sbbgpu.backends.measures import (
+    BIN_SHIFT,
+    FIRST_SCALE_BITS,
+    MEASURES,
+    OFFER_GRAPH,
+    OFFER_INPUTS,
+    OUTCOMES,
+    Measure,
+)
 from sbbgpu.programs import tape
 from sbbgpu.programs.arithmetic import ROUNDER_BITS, clean
 from sbbgpu.programs.operators import OPERATORS, READS_R
 from sbbgpu.programs.tracing import Value, render, variable
 
 OPTIONS = ("--std=c++17", "--fmad=false")  # CuPy adds flush-to-zero
-STORE_FLOATS, STORE_INTEGERS = -1, -2  # sinks; those from 0 up index `MEASURES`
+STORE_FLOATS, STORE_INTEGERS = -1, -2  # sinks, beside `OUTCOMES`; those from 0 up index `MEASURES`
 PLACE_COLUMNS = 8
 
 _TYPES = {"float": "float", "int": "unsigned", "bool": "bool"}  # unsigned, so that integers wrap
@@ -44,8 +52,8 @@ _FORMS = {
 @functools.cache
 def place_source() -> str:
     """The source of the kernel `place`."""
-    function = _function("float clean(float x)", [clean(variable("x"))], ["return {};"], {"x": "x"})
-    return _assemble({"PLACE_COLUMNS": PLACE_COLUMNS}, [function], "place.cu")
+    function = _scalar("clean", clean(variable("x")), "x")
+    return assemble({"PLACE_COLUMNS": PLACE_COLUMNS}, [function], "place.cu")
 
 
 @functools.cache
@@ -57,21 +65,32 @@ def interpret_source(points: int, max_warps: int) -> str:
         "MAX_WARPS": max_warps,
         "STORE_INTEGERS": STORE_INTEGERS,
         "READS_R": f"{READS_R:#x}ull",
+        "BIN_SHIFT": BIN_SHIFT,
+        "FIRST_SCALE_BITS": f"{FIRST_SCALE_BITS:#x}u",
         "ROUNDER_BITS": f"{ROUNDER_BITS:#x}u",
     }
-    operators = {opcode: f"operator_{operator.name}" for opcode, operator in OPERATORS.items()}
+    outcomes = {sink: f"outcome{-sink}" for sink in OUTCOMES}
     measures = {number: f"Measure{number}" for number in range(len(MEASURES))}
     generated = [
-        *(_operator(name, OPERATORS[opcode].graph) for opcode, name in operators.items()),
+        *operator_sources(),
+        *(_scalar(name, OUTCOMES[sink], ("value", "target")) for sink, name in outcomes.items()),
         _offer(),
         *(_measure(name, MEASURES[number]) for number, name in measures.items()),
-        _list_macro("FOR_OPERATORS", operators),
+        _list_macro("FOR_OUTCOMES", outcomes),
         _list_macro("FOR_MEASURES", measures),
     ]
-    return _assemble(constants, generated, "interpret.cu")
+    return assemble(constants, generated, "interpret.cu")
 
 
-def _assemble(constants: Mapping[str, object], generated: Sequence[str], file: str) -> str:
+def operator_sources() -> list[str]:
+    """A function per operator, and the macro `FOR_OPERATORS` that lists them."""
+    names = {opcode: f"operator_{operator.name}" for opcode, operator in OPERATORS.items()}
+    functions = [_scalar(name, OPERATORS[opcode].graph, "ryk") for opcode, name in names.items()]
+    return [*functions, _list_macro("FOR_OPERATORS", names)]
+
+
+def assemble(constants: Mapping[str, object], generated: Sequence[str], file: str) -> str:
+    """A whole source: constants, generated parts, and a file from kernels/."""
     declarations = [f"constexpr auto {name} = {value};" for name, value in constants.items()]
     return "\n".join([_read("primitives.cuh"), *declarations, *generated, _read(file)])
 
@@ -84,33 +103,39 @@ def _read(name: str) -> str:
     return (folder / name).read_text(encoding="utf-8")
 
 
-def _operator(name: str, graph: Value) -> str:
-    head = f"float {name}(float r, float y, float k)"
-    return _function(head, [graph], ["return {};"], {name: name for name in "ryk"})
+def _scalar(name: str, graph: Value, inputs: Sequence[str]) -> str:
+    head = f"float {name}({', '.join(f'float {each}' for each in inputs)})"
+    return device_function(head, [graph], ["return {};"], {each: each for each in inputs})
 
 
 def _offer() -> str:
     head = "void offer(float bid, float action, float& best, float& choice)"
     endings = ["best = {};", "choice = {};"]
-    return _function(head, OFFER_GRAPH, endings, {name: name for name in OFFER_INPUTS})
+    return device_function(head, OFFER_GRAPH, endings, {name: name for name in OFFER_INPUTS})
 
 
 def _measure(name: str, measure: Measure) -> str:
     inputs = {"value": "value"} | {name: f"columns[{i}]" for i, name in enumerate(measure.columns)}
     endings = [f"sums[{i}] += {{}};" for i in range(len(measure.graph))]
-    head = "static void add(float value, const float* columns, unsigned* sums)"
-    return (
-        f"struct {name} {{  // {measure.name}\n"
-        f"static constexpr int COLUMNS = {len(measure.columns)}, TERMS = {len(measure.graph)};\n"
-        f"{_function(head, measure.graph, endings, inputs)}\n}};"
-    )
+    second = "float scale" if measure.size else "const float* columns"
+    head = f"static void add(float value, {second}, unsigned* sums)"
+    parts = [
+        f"struct {name} {{  // {measure.name}",
+        f"static constexpr int COLUMNS = {len(measure.columns)}, TERMS = {len(measure.graph)};",
+        f"static constexpr bool FLOATING = {int(bool(measure.size))};",
+        device_function(head, measure.graph, endings, inputs | {"scale": "scale"}),
+    ]
+    if measure.size:
+        head = "static float size(float value, const float* columns)"
+        parts.append(device_function(head, [measure.size_graph], ["return {};"], inputs))
+    return "\n".join([*parts, "};"])
 
 
 def _list_macro(name: str, entries: Mapping[int, str]) -> str:
     return f"#define {name}(X) " + " ".join(f"X({key}, {entry})" for key, entry in entries.items())
 
 
-def _function(
+def device_function(
     head: str, outputs: Sequence[Value], endings: Sequence[str], inputs: Mapping[str, str]
 ) -> str:
     """A device function that computes `outputs`, and then hands each one to its ending."""

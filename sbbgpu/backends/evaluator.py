@@ -1,12 +1,22 @@
 """`Evaluator`: programs and teams, run on every point of one data set."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from sbbgpu.backends.backend import Array, is_on_gpu
+from sbbgpu.backends.backend import Array, LocalBackend, is_on_gpu
 from sbbgpu.backends.devices import choose_backend
-from sbbgpu.backends.measures import HITS, TERM_LIMIT
+from sbbgpu.backends.measures import (
+    ABSOLUTE,
+    DISTANCE,
+    HITS,
+    MISMATCH,
+    N_BINS,
+    SQUARED,
+    TERM_LIMIT,
+    Measure,
+    Outcome,
+)
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.tape import Tape
@@ -25,8 +35,8 @@ class Evaluator:
         "auto" takes a working GPU when `X` is large or already lies there.
     n_jobs : int or None
         CPU threads. None uses the cores that the process is allowed.
-    labels, weights : arrays of shape (points,), optional
-        The right action at each point, and how much the point counts. `scores` needs `labels`.
+    labels, targets, weights : arrays of shape (points,), optional
+        For the losses: the right action at each point, the right bid, and how much it counts.
 
     Raises
     ------
@@ -43,19 +53,28 @@ class Evaluator:
         n_jobs: int | None = None,
         *,
         labels: Any = None,
+        targets: Any = None,
         weights: Any = None,
     ) -> None:
         X = _as_matrix(X, to_host=device == "cpu")
         self.n_points, self.n_features = map(int, X.shape)
-        self.backend = choose_backend(device, n_jobs, X)
+        self.backend = cast(LocalBackend, choose_backend(device, n_jobs, X))
         self.table = self.backend.place(X)
-        self._targets = None
+        self._labels = self._targets = None
+        if labels is None and targets is None:
+            if weights is not None:
+                raise ValueError("weights need labels or targets")
+            return
+        weights = np.ones(self.n_points) if weights is None else self._column(weights, "weights")
+        weights = relative_weights(weights.astype(np.float64))
         if labels is not None:
-            targets = _hit_columns(labels, weights, self.n_points)
-            self._targets = self.backend.place(targets)
-            self._total_weight = _join_digits(targets[:, 1:].sum(axis=0, dtype=np.int64))
-        elif weights is not None:
-            raise ValueError("weights need labels")
+            columns = _hit_columns(self._column(labels, "labels"), weights)
+            self._labels = self.backend.place(columns)
+            self._all_hits = columns[:, 1:].sum(axis=0, dtype=np.int64)
+        if targets is not None:
+            columns = _error_columns(self._column(targets, "targets"), weights)
+            self._targets = self.backend.place(columns)
+            self._total_weight = np.square(columns[:, 1], dtype=np.float64).sum()
 
     @property
     def device(self) -> str:
@@ -68,10 +87,7 @@ class Evaluator:
         The result goes to `out`, a host or device array, if that is given. Otherwise it is a new
         NumPy array or, with `on_device`, a new array on the evaluator's device.
         """
-        code = self._code(programs)
-        if self.device not in programs.tapes:
-            programs.tapes[self.device] = self.backend.lower(Jobs.bids(code))
-        return self._store(programs.tapes[self.device], np.float32, out, on_device)
+        return self._store(self._bid_tape(programs), np.float32, out, on_device)
 
     def winners(
         self, programs: Programs, teams: TeamsLike, out: Array = None, *, on_device: bool = False
@@ -107,11 +123,85 @@ class Evaluator:
 
         The arguments are those of `choices`. Neither bids nor choices are ever stored.
         """
-        if self._targets is None:
-            raise ValueError("scores needs labels: use Evaluator(X, labels=...)")
-        tape = self._team_tape(programs, teams, actions, roots)
-        sums = self.backend.sums(tape, self.table, HITS, self._targets)
-        return _join_digits(sums) / self._total_weight
+        hits = self._hits(self._team_tape(programs, teams, actions, roots), "scores")
+        return _join_digits(hits) / _join_digits(self._all_hits)
+
+    def errors(
+        self, programs: Programs, teams: Any = None, actions: Any = None, *, roots: Any = None
+    ) -> np.ndarray:
+        """The weighted share of points at which each team's choice is not the label.
+
+        Without teams, each program chooses 1 where its bid is above 0, and otherwise 0.
+        """
+        hits = self._hits(self._choice_tape(programs, teams, actions, roots), "errors")
+        return _join_digits(self._all_hits - hits) / _join_digits(self._all_hits)
+
+    def squared_errors(self, programs: Programs) -> np.ndarray:
+        """The weighted mean of (bid - target)^2, as float64 (programs,). No bid is stored."""
+        return self._mean_error(programs, SQUARED, 2, 16)
+
+    def absolute_errors(self, programs: Programs) -> np.ndarray:
+        """The weighted mean of |bid - target|, as float64 (programs,). No bid is stored."""
+        return self._mean_error(programs, ABSOLUTE, 1, 19)
+
+    def outcomes(
+        self,
+        programs: Programs,
+        teams: Any = None,
+        actions: Any = None,
+        out: Array = None,
+        *,
+        roots: Any = None,
+        on_device: bool = False,
+    ) -> Array:
+        """The error at each point, for lexicase selection, as float32 (programs or teams, points).
+
+        With targets and no teams it is |bid - target|. Otherwise it is 1 where `errors` counts the
+        point, and 0 elsewhere. Weights play no part. For `out` and `on_device`, see `bids`.
+        """
+        if self._targets is not None and teams is None and actions is None and roots is None:
+            tape, outcome = self._bid_tape(programs), Outcome(DISTANCE, self._targets)
+        else:
+            labels = _given(self._labels, "outcomes", "labels")
+            tape = self._choice_tape(programs, teams, actions, roots)
+            outcome = Outcome(MISMATCH, labels)
+        return self._store(tape, np.float32, out, on_device, outcome)
+
+    def _hits(self, tape: Tape, caller: str) -> np.ndarray:
+        return self.backend.sums(tape, self.table, HITS, _given(self._labels, caller, "labels"))
+
+    def _mean_error(self, programs: Programs, measure: Measure, power: int, gain: int) -> Any:
+        """Undo the halving and each bin's scale, to this `power`, and the factor 2^`gain`."""
+        targets = _given(self._targets, f"{measure.name}_errors", "targets")
+        sums = self.backend.sums(self._bid_tape(programs), self.table, measure, targets)
+        exponents = power * (8 * np.arange(N_BINS) - 121) - gain
+        bins = _join_digits(sums.reshape(-1, N_BINS, 2)) * np.ldexp(1 / TERM_LIMIT, exponents)
+        return bins.sum(axis=1) / self._total_weight
+
+    def _column(self, values: Any, name: str) -> np.ndarray:
+        values = _to_host(values)
+        if values.shape != (self.n_points,):
+            raise ValueError(
+                f"{name} must have shape ({self.n_points},), one value per point, "
+                f"not {values.shape}"
+            )
+        return values
+
+    def _bid_tape(self, programs: Programs) -> Tape:
+        code, device = self._code(programs), self.backend.name
+        if device not in programs.tapes:
+            programs.tapes[device] = self.backend.lower(Jobs.bids(code))
+        return programs.tapes[device]
+
+    def _choice_tape(self, programs: Programs, teams: Any, actions: Any, roots: Any) -> Tape:
+        if (teams is None) != (actions is None):
+            raise ValueError("teams and actions go together")
+        if teams is None:  # each program bids for action 1, after an empty one that bids 0
+            code, n = self._code(programs), len(programs)
+            programs = Programs(np.concatenate([code, np.zeros((1, code.shape[1]), code.dtype)]))
+            teams = Teams(np.c_[np.full(n, n), np.arange(n)].ravel(), np.full(n, 2))
+            actions = np.r_[np.ones(n, int), 0]
+        return self._team_tape(programs, teams, actions, roots)
 
     def _code(self, programs: Programs) -> np.ndarray:
         if not isinstance(programs, Programs):
@@ -134,29 +224,37 @@ class Evaluator:
         )
         return self.backend.lower(Jobs(code, ~roots, teams.members, teams.starts, results))
 
-    def _store(self, tape: Tape, dtype: type, out: Array, on_device: bool) -> Array:
+    def _store(
+        self, tape: Tape, dtype: type, out: Array, on_device: bool, outcome: Outcome | None = None
+    ) -> Array:
         shape = (tape.n_jobs, self.n_points)
         if out is None:
-            out = self.backend.empty(shape, dtype) if on_device else np.empty(shape, dtype)
+            out = view = self.backend.empty(shape, dtype) if on_device else np.empty(shape, dtype)
         else:
-            self._check_out(out, shape, dtype)
+            view = self._view(out)
+            self._check_out(view, shape, dtype)
         if shape[0]:
-            self.backend.store(tape, self.table, out)
+            self.backend.store(tape, self.table, view, outcome)
         return out
 
+    def _view(self, out: Array) -> Array:
+        """The memory of `out`, as an array of NumPy or CuPy."""
+        if isinstance(out, np.ndarray):
+            return out
+        if is_on_gpu(out) and hasattr(self.backend, "cupy"):
+            return self.backend.cupy.from_dlpack(out)
+        if is_on_gpu(out) or not hasattr(out, "__dlpack__"):
+            raise TypeError("out must be a NumPy or DLPack array, on the host or on this device")
+        return np.from_dlpack(out)
+
     def _check_out(self, out: Array, shape: tuple[int, int], dtype: type) -> None:
-        on_host = isinstance(out, np.ndarray)
-        if not on_host and not (
-            is_on_gpu(out) and self.device != "cpu" and hasattr(out, "strides")
-        ):
-            raise TypeError("out must be a NumPy array or, on CUDA, a CuPy array")
         if out.shape != shape or out.dtype != dtype:
             raise ValueError(
                 f"out must be {np.dtype(dtype)} of shape {shape}, not {out.dtype} of {out.shape}"
             )
         if shape[0] and shape[1] > 1 and out.strides[1] != 4:
             raise ValueError("each row of out must be contiguous")
-        if on_host and not out.flags.writeable:
+        if isinstance(out, np.ndarray) and not out.flags.writeable:
             raise ValueError("out is read-only")
 
 
@@ -164,12 +262,7 @@ def _as_matrix(X: Any, to_host: bool) -> Any:
     if not is_on_gpu(X) or to_host:
         if hasattr(X, "toarray"):
             raise TypeError("the evaluator needs dense data: pass X.toarray()")
-        is_foreign = hasattr(X, "__dlpack__") and not isinstance(X, np.ndarray)
-        X = (
-            np.from_dlpack(X, device="cpu" if is_on_gpu(X) else None)
-            if is_foreign
-            else np.asarray(X)
-        )
+        X = _to_host(X)
         if X.dtype == object:
             X = X.astype(np.float64)
         if X.dtype.kind not in "biuf":
@@ -186,18 +279,36 @@ def relative_weights(weights: np.ndarray) -> np.ndarray:
     return weights / weights.max()
 
 
-def _hit_columns(labels: Any, weights: Any, n_points: int) -> np.ndarray:
+def _given(table: Array, caller: str, name: str) -> Array:
+    if table is None:
+        raise ValueError(f"{caller} needs {name}: use Evaluator(X, {name}=...)")
+    return table
+
+
+def _hit_columns(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The columns of `HITS`. Weights become 44-bit integers, the largest near the top."""
-    labels = as_indices(_to_host(labels), "labels", 0, MAX_INDEX)
-    weights = np.ones(n_points) if weights is None else np.asarray(_to_host(weights), np.float64)
-    if labels.shape != (n_points,) or weights.shape != (n_points,):
-        raise ValueError(f"labels and weights must have shape ({n_points},), one value per point")
-    high, low = np.divmod(np.rint(relative_weights(weights) * TERM_LIMIT**2 / 2), TERM_LIMIT)
+    labels = as_indices(labels + 0 if labels.dtype == bool else labels, "labels", 0, MAX_INDEX)
+    high, low = np.divmod(np.rint(weights * TERM_LIMIT**2 / 2), TERM_LIMIT)
     return np.stack([labels, high, low], axis=1, dtype=np.float32)
 
 
-def _to_host(values: Any) -> Any:
-    return np.from_dlpack(values, device="cpu") if is_on_gpu(values) else values
+def _error_columns(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The columns of `SQUARED` and `ABSOLUTE`."""
+    if targets.dtype.kind not in "biuf":
+        raise ValueError(f"targets must be real numbers, not {targets.dtype}")
+    with np.errstate(over="ignore"):
+        columns = np.stack([targets, np.sqrt(weights)], axis=1, dtype=np.float32)
+    if len(strays := np.flatnonzero(~np.isfinite(columns[:, 0]))):
+        raise ValueError(f"targets[{strays[0]}] is missing, infinite or too large for float32")
+    return columns
+
+
+def _to_host(values: Any) -> np.ndarray:
+    if isinstance(values, np.ndarray) or not hasattr(values, "__dlpack__"):
+        return np.asarray(values)
+    if is_on_gpu(values):
+        return np.from_dlpack(values, device="cpu")
+    return np.asarray(values) if hasattr(values, "__array__") else np.from_dlpack(values)
 
 
 def _join_digits(sums: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from sbbgpu.programs.hierarchy import Hierarchy
+from sbbgpu.programs.own import pack_code, unpack_code
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.stack import Stack
 from sbbgpu.programs.teams import Teams, as_indices
@@ -34,7 +35,7 @@ def to_arrays(features: Features, forms: Sequence[Form]) -> dict[str, np.ndarray
         "features": features.specs,
         "rates": features.rates,
         "rounded": features.rounded,
-        "code": whole.programs.code,
+        **pack_code(whole.programs.code),
         "members": whole.teams.members,
         "team_sizes": whole.teams.sizes,
     }
@@ -45,7 +46,7 @@ def from_arrays(
 ) -> tuple[Features, list[Form]]:
     """The inverse of `to_arrays`. Raises ValueError, TypeError or KeyError for a faulty one."""
     features = _read_features(arrays, columns)
-    programs = Programs(arrays["code"])
+    programs = Programs(unpack_code(arrays))
     _require(programs.n_features <= len(features), "a program reads a feature that is not defined")
     teams = Teams.of(Teams(arrays["members"], arrays["team_sizes"]), len(programs))
     if "actions" in arrays:

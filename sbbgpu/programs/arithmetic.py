@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from sbbgpu.programs.tracing import Operand, Value, bits, fma, from_bits, gate, select, to_float
 
-SMALLEST = 2.0**-124
+SMALLEST, LARGEST = 2.0**-124, 2.0**128 - 2.0**104
 BID_LIMIT = 8.0  # where `clip` stops
 ROUNDER = 1.5 * 2.0**23  # adding it rounds to a whole number, which lands in the low bits
 ROUNDER_BITS = 0x4B400000
@@ -15,6 +15,8 @@ ROUNDER_BITS = 0x4B400000
 _LN2 = (0.6931472, -1.9046542e-09)  # a sum of float32 parts
 _PI = (3.1415927, -8.742278e-08, -3.4301988e-15)
 _SQRT_HALF_BITS = 0x3F3504F3
+_ONE_BITS = 0x3F800000
+_INVERSE_ROOT_BITS = 0x5F375A86
 
 # Minimax coefficients, lowest power first.
 _EXP = (1.0, 1.0, 0.4999923, 0.16667117, 0.04189028, 0.008312353)
@@ -69,13 +71,36 @@ def log(x: Value) -> Value:
     return gate(result, magnitude)
 
 
+def _sine(angle: Value, turns: Value, rounded: Value) -> Value:
+    """sin(angle - turns * pi), negated where the whole number in `rounded` is odd."""
+    for part in _PI:
+        angle = fma(turns, -part, angle)
+    sine = angle * _polynomial(angle * angle, _SIN)
+    return from_bits(bits(sine) + (bits(rounded) << 31))
+
+
 def cos(x: Value) -> Value:
     """cos x = (-1)^n sin r, with |x| = (n - 1/2) pi + r; 0 beyond 2^20."""
-    r = magnitude = abs(x)
+    magnitude = abs(x)
     rounded = fma(magnitude, 0.31830987, 0.5) + ROUNDER
-    turns = (rounded - ROUNDER) - 0.5
-    for part in _PI:
-        r = fma(turns, -part, r)
-    sine = r * _polynomial(r * r, _SIN)
-    result = from_bits(bits(sine) + (bits(rounded) << 31))
-    return select(magnitude > 2.0**20, 0.0, result)
+    return select(magnitude > 2.0**20, 0.0, _sine(magnitude, (rounded - ROUNDER) - 0.5, rounded))
+
+
+def sin(x: Value) -> Value:
+    """sin x = (-1)^n sin r, with x = n pi + r; 0 beyond 2^20."""
+    rounded = fma(x, 0.31830987, ROUNDER)
+    return select(abs(x) > 2.0**20, 0.0, _sine(x, rounded - ROUNDER, rounded))
+
+
+def sqrt(x: Value) -> Value:
+    """The root of |x| = 4^n f, with f in [1, 4), by Goldschmidt's iteration."""
+    magnitude = bits(abs(x))
+    n = (magnitude - _ONE_BITS) >> 24
+    f = from_bits(magnitude - (n << 24))
+    inverse = from_bits(_INVERSE_ROOT_BITS - (bits(f) >> 1))  # 1 / root, within 4%
+    root, slope = f * inverse, inverse * -0.5
+    for _ in range(2):
+        error = fma(root, slope, 0.5)
+        root, slope = fma(root, error, root), fma(slope, error, slope)
+    root = fma(fma(root, root, 0.0 - f), slope, root)
+    return gate(from_bits(bits(root) + (n << 23)), magnitude)

@@ -1,9 +1,14 @@
 """The instruction record, its limits, and the compiled passes over instruction arrays."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import binding, ir
+from numba import from_dtype, types
+from numba.extending import intrinsic
 
 from sbbgpu.jit import helper, jit, pick
-from sbbgpu.programs.operators import OPERATORS, READS_K, READS_R
+from sbbgpu.programs.operators import OPERATORS, OWN, READS_K, READS_R
 
 INSTRUCTION = np.dtype(
     [("op", "<u2"), ("dest", "u1"), ("mode", "u1"), ("source", "<u4"), ("constant", "<f4")]
@@ -18,7 +23,7 @@ _LAST_OPCODE = max(OPERATORS)
 
 # Why an instruction is malformed, in the order of the bits that `_faults` returns.
 FAULTS = (
-    f"the opcode must be 0 to {_LAST_OPCODE}",
+    f"the opcode must be 0 to {_LAST_OPCODE}, or that of an operator defined in this process",
     f"registers are r0 to r{MAX_REGISTERS - 1}",
     "the mode must be 0 (register), 1 (feature) or 2 (constant)",
     f"features are x0 to x{MAX_FEATURES - 1}",
@@ -27,12 +32,54 @@ FAULTS = (
 )
 
 
+# Per opcode, the address and length of an own operator's body; row 0 is set once there is any.
+# Compiled code finds the table by name, so it stays valid in the cache whatever is defined.
+BODIES = np.zeros((2**16, 2), np.int64)
+_BODIES_SYMBOL = "sbbgpu_bodies"
+binding.add_symbol(_BODIES_SYMBOL, BODIES.ctypes.data)
+
+
+@intrinsic
+def body_of(typing_context: Any, opcode: Any) -> Any:
+    """The instructions in a row of `BODIES`."""
+    result = types.Array(from_dtype(INSTRUCTION), 1, "C", readonly=True)
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
+        long, module = ir.IntType(64), builder.module
+        table = module.globals.get(_BODIES_SYMBOL)
+        table = table or ir.GlobalVariable(module, ir.ArrayType(long, 2), _BODIES_SYMBOL)
+        address, length = (builder.load(builder.gep(table, [*arguments, long(i)])) for i in (0, 1))
+        body, size = context.make_array(result)(context, builder), long(INSTRUCTION.itemsize)
+        data = builder.inttoptr(address, body.data.type)
+        context.populate_array(
+            body, data=data, shape=[length], strides=[size], itemsize=size, meminfo=None
+        )
+        return body._getvalue()
+
+    return result(types.int64), generate
+
+
+@helper
+def expanded_width(code: np.ndarray) -> int:
+    """A bound on a program's length once its own operators are replaced by their bodies."""
+    most = 0
+    if len(body_of(0)):
+        for row in range(len(code)):
+            added = 0
+            for position in range(code.shape[1]):
+                op = code[np.uint64(row), np.uint64(position)]["op"]
+                if op & OWN:
+                    added += len(body_of(op))
+            most = max(most, added)
+    return code.shape[1] + most
+
+
 @helper
 def _faults(instruction: np.void) -> int:
     op, mode, source = instruction["op"], instruction["mode"], np.int64(instruction["source"])
     bad_source = (mode == REGISTER) & (source >= MAX_REGISTERS)
     return (op != 0) * (
-        (op > _LAST_OPCODE)
+        (op > _LAST_OPCODE and len(body_of(op)) == 0)
         | ((instruction["dest"] >= MAX_REGISTERS) | bad_source) << 1
         | (mode > CONSTANT) << 2
         | ((mode == FEATURE) & (source >= MAX_FEATURES)) << 3

@@ -1,4 +1,4 @@
-"""Programs to tape: drop introns, fold constants, share sub-expressions and assign slots.
+"""Programs to tape: drop introns, expand own operators, fold, share, and assign slots.
 
 Each segment is first built as a graph of nodes. A reference to a value is an int64 with the
 operand kind in its high half, and a node, a feature or float32 bits in its low half.
@@ -8,10 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sbbgpu.jit import helper, jit, pick
-from sbbgpu.programs.encoding import MAX_REGISTERS, REGISTER, find_effective
+from sbbgpu.jit import helper, inline, jit, pick
+from sbbgpu.programs.encoding import (
+    MAX_REGISTERS,
+    REGISTER,
+    body_of,
+    expanded_width,
+    find_effective,
+)
 from sbbgpu.programs.llvm import apply_operator, clean_scalar
-from sbbgpu.programs.operators import READS_K, READS_R, opcode_set
+from sbbgpu.programs.operators import OWN, READS_K, READS_R, opcode_set
 from sbbgpu.programs.tape import (
     CLOSE,
     CONSTANT,
@@ -65,7 +71,7 @@ class _Graph(NamedTuple):
     nodes: np.ndarray
     table: np.ndarray  # by hash, the node last seen with it; a collision only loses some sharing
     known: np.ndarray  # per program, then per team: the segment that last built it, and its value
-    registers: np.ndarray
+    registers: np.ndarray  # a program's, then those of an own operator's body
     positions: np.ndarray  # scratch for `find_effective`
     stack: np.ndarray  # teams waiting for those below them; later, the free slots
     state: np.ndarray
@@ -97,6 +103,59 @@ def _append(graph: _Graph, op: int, a: int, b: int) -> int:
     return graph.state[_SIZE] - 1
 
 
+@inline
+def _operands(instruction: np.void, registers: np.ndarray, written: int) -> tuple[int, int, int]:
+    """References to an instruction's `r` and `y`, and the bits of `k`. What is not read is 0."""
+    op, dest = np.int64(instruction["op"]) & 63, np.int64(instruction["dest"]) & 63
+    mode, source = instruction["mode"], np.int64(instruction["source"])
+    constant = _constant(clean_scalar(instruction["constant"]))
+    r = pick((READS_R >> op) & (written >> dest) & 1, registers[dest], _ZERO)
+    y = pick((written >> (source & 63)) & 1, registers[source & 63], _ZERO)
+    y = pick(mode == REGISTER, y, pick(mode == FEATURE, FEATURE << 32 | source, constant))
+    return r, y, pick((READS_K >> op) & 1, constant & _LOW, 0)
+
+
+@helper
+def _fold(op: int, r: int, y: int, k: int) -> int:
+    return _constant(apply_operator(op, _number(r), _number(y), _number(k)))
+
+
+@inline
+def _operate(
+    nodes: np.ndarray, table: np.ndarray, share: int, size: int, op: int, r: int, y: int, k: int
+) -> tuple[int, int]:
+    """The reference to a built-in operator's result, and the new number of nodes."""
+    if r & y & _ZERO:
+        return _fold(op, r, y, k), size
+    r_is_zero, y_is_zero = r == _ZERO, y == _ZERO
+    is_zero = (_ZERO_IF_R >> op) & r_is_zero | (_ZERO_IF_Y >> op) & y_is_zero
+    is_trivial = is_zero | (_GIVES_Y >> op) & r_is_zero | (_GIVES_R >> op) & y_is_zero
+    key = op | k << 32
+    mixed = key * 0x2545F4914F6CDD1D + r * 0x5851F42D4C957F2D + y * 0x1E3779B97F4A7C15
+    at = np.uint64((mixed >> 40) & (len(table) - 1))
+    seen = np.int64(table[at])
+    _set(nodes, size, key, r, y)  # it stays only if `size` grows
+    twin = nodes[np.uint64(seen)]
+    is_shared = share & (seen < size) & ((twin[_OP] ^ key | twin[_A] ^ r | twin[_B] ^ y) == 0)
+    table[at] = node = pick(is_shared | is_trivial, seen, size)
+    result = pick(is_trivial, pick(is_zero, _ZERO, pick(r_is_zero, y, r)), node)
+    return result, size + 1 - (is_shared | is_trivial)
+
+
+@helper
+def _expand(graph: _Graph, size: int, own: int, r: int, y: int, k: int) -> tuple[int, int]:
+    """`_operate` for an own operator, whose body has registers to itself."""
+    body, registers, share = body_of(own), graph.registers[MAX_REGISTERS:], graph.state[_SHARE]
+    registers[0], registers[1], registers[2] = r, y, _ZERO | k
+    written = np.int64(7)
+    for i in range(len(body)):
+        op, dest = np.int64(body[i]["op"]) & 63, np.int64(body[i]["dest"]) & 63
+        r, y, k = _operands(body[i], registers, written)
+        registers[dest], size = _operate(graph.nodes, graph.table, share, size, op, r, y, k)
+        written |= 1 << dest
+    return registers[0], size
+
+
 @helper
 def _add_program(graph: _Graph, code: np.ndarray, index: int) -> int:
     """Return the reference to a program's bid, adding only the nodes that the segment lacks."""
@@ -108,31 +167,13 @@ def _add_program(graph: _Graph, code: np.ndarray, index: int) -> int:
     written = np.int64(0)  # a bit per register
     for i in range(find_effective(program, graph.positions) - 1, -1, -1):
         instruction = program[np.uint32(graph.positions[np.uint64(i)])]
-        op, dest = np.int64(instruction["op"]) & 63, np.int64(instruction["dest"]) & 63
-        mode, source = instruction["mode"], np.int64(instruction["source"])
-        constant = _constant(clean_scalar(instruction["constant"]))
-        k = pick((READS_K >> op) & 1, constant & _LOW, 0)
-        r = pick((READS_R >> op) & (written >> dest) & 1, registers[dest], _ZERO)
-        y = pick((written >> (source & 63)) & 1, registers[source & 63], _ZERO)
-        y = pick(mode == REGISTER, y, pick(mode == FEATURE, FEATURE << 32 | source, constant))
+        op, dest = np.int64(instruction["op"]), np.int64(instruction["dest"]) & 63
+        r, y, k = _operands(instruction, registers, written)
+        if op & OWN:
+            registers[dest], size = _expand(graph, size, op, r, y, k)
+        else:
+            registers[dest], size = _operate(nodes, table, share, size, op & 63, r, y, k)
         written |= 1 << dest
-        if r & y & _ZERO:
-            registers[dest] = _constant(apply_operator(op, _number(r), _number(y), _number(k)))
-            continue
-
-        r_is_zero, y_is_zero = r == _ZERO, y == _ZERO
-        is_zero = (_ZERO_IF_R >> op) & r_is_zero | (_ZERO_IF_Y >> op) & y_is_zero
-        is_trivial = is_zero | (_GIVES_Y >> op) & r_is_zero | (_GIVES_R >> op) & y_is_zero
-        key = op | k << 32
-        mixed = key * 0x2545F4914F6CDD1D + r * 0x5851F42D4C957F2D + y * 0x1E3779B97F4A7C15
-        at = np.uint64((mixed >> 40) & (len(table) - 1))
-        seen = np.int64(table[at])
-        _set(nodes, size, key, r, y)  # it stays only if `size` grows
-        twin = nodes[np.uint64(seen)]
-        is_shared = share & (seen < size) & ((twin[_OP] ^ key | twin[_A] ^ r | twin[_B] ^ y) == 0)
-        table[at] = node = pick(is_shared | is_trivial, seen, size)
-        size += 1 - (is_shared | is_trivial)
-        registers[dest] = pick(is_trivial, pick(is_zero, _ZERO, pick(r_is_zero, y, r)), node)
     graph.state[_SIZE] = size
     known[0], known[1] = serial, pick(written & 1, registers[0], _ZERO)
     return known[1]
@@ -220,7 +261,7 @@ def lower_into(
     jobs: Jobs, target: Target, steps: np.ndarray, segments: np.ndarray
 ) -> tuple[int, int]:
     """Fill `steps` and `segments`. Return the numbers of segments and slots, or -1 if too full."""
-    n_programs, width = jobs.code.shape
+    n_programs, width = len(jobs.code), expanded_width(jobs.code)
     n_teams, n_members = len(jobs.starts) - 1, len(jobs.members)
     # A segment holds at most its quota and one more job.
     largest_job = 1 + n_teams + n_members + width * max(n_members, 1)
@@ -234,7 +275,7 @@ def lower_into(
         np.empty((capacity + 1, 4), np.int64),
         np.zeros(table_size, np.int32),
         np.zeros((n_programs + n_teams, 2), np.int64),
-        np.empty(MAX_REGISTERS, np.int64),
+        np.empty(2 * MAX_REGISTERS, np.int64),
         np.empty(width, np.int32),
         np.empty(capacity + 1, np.int32),
         np.zeros(3, np.int64),

@@ -16,6 +16,7 @@ from sbbgpu.programs.encoding import (
     strip_introns,
 )
 from sbbgpu.programs.operators import OPCODES
+from sbbgpu.programs.own import own_opcodes, pack_code, unpack_code
 from sbbgpu.programs.tape import Tape
 from sbbgpu.programs.text import format_program, parse_program
 
@@ -117,13 +118,19 @@ class Programs:
         return Programs(np.atleast_2d(self.code[index]))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Programs) and self.to_text() == other.to_text()
+        if not isinstance(other, Programs) or self.to_text() != other.to_text():
+            return False
+        return own_opcodes(self.code) == own_opcodes(other.code)  # a name can be defined anew
 
-    def __reduce__(self) -> tuple[type[Programs], tuple[np.ndarray]]:
-        return Programs, (self.code,)
+    def __reduce__(self) -> tuple:
+        return _unpickle, (pack_code(self.code),)
 
     def __str__(self) -> str:
         return "\n".join(self.to_text())
 
     def __repr__(self) -> str:
         return f"<Programs: {len(self)} of width {self.code.shape[1]}>"
+
+
+def _unpickle(arrays: dict[str, np.ndarray]) -> Programs:
+    return Programs(unpack_code(arrays))

@@ -1,5 +1,6 @@
 """The text form of a program, such as `r0 = r0 + x3; r1 = cos(x0); r0 = r0 * r1`."""
 
+import functools
 import re
 import textwrap
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from sbbgpu.programs.encoding import (
     MAX_REGISTERS,
     REGISTER,
 )
-from sbbgpu.programs.operators import OPERATORS
+from sbbgpu.programs.operators import OPCODES, OPERATORS
 
 _NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?"
 _FIELDS = {"{r}": r"r(?P=dest)", "{y}": rf"(?P<y>[rx]\d+|{_NUMBER})", "{k}": rf"(?P<k>{_NUMBER})"}
@@ -23,21 +24,20 @@ _LARGEST = 2.0**128 - 2.0**103  # anything below rounds to a finite float32
 _MAX_CHARACTERS = 200
 
 
+@functools.cache
 def _pattern(form: str) -> re.Pattern[str]:
     tokens = [_FIELDS.get(token, re.escape(token)) for token in re.findall(r"{.}|\w+|\S", form)]
     return re.compile(r"\s*".join([r"r(?P<dest>\d+)", "=", *tokens]), re.ASCII | re.IGNORECASE)
 
 
-_PATTERNS = {opcode: _pattern(operator.text) for opcode, operator in OPERATORS.items()}
-
-
 def _parse_instruction(text: str) -> tuple[int, int, int, int, float]:
     if len(text) > _MAX_CHARACTERS:
         raise ValueError(f"an instruction has at most {_MAX_CHARACTERS} characters")
-    for opcode, pattern in _PATTERNS.items():
-        if match := pattern.fullmatch(text):
+    named = OPERATORS | {opcode: OPERATORS[opcode] for opcode in list(OPCODES.own.values())}
+    for opcode, operator in named.items():
+        if match := _pattern(operator.text).fullmatch(text):
             return _encode(opcode, int(match["dest"]), match["y"], match.groupdict().get("k"))
-    forms = ", ".join(operator.text.format(r="rD", y="y", k="k") for operator in OPERATORS.values())
+    forms = ", ".join(operator.text.format(r="rD", y="y", k="k") for operator in named.values())
     raise ValueError(f"expected 'rD = ' and then one of {forms}")
 
 

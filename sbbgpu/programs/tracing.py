@@ -76,6 +76,10 @@ def _node(primitive: str, kind: Kind, *operands: Operand) -> Value:
     return Value(primitive, kind, values)
 
 
+def literal(number: float) -> Value:
+    return Value("literal", "float", (), float(number))
+
+
 def variable(name: str) -> Value:
     """A float32 input."""
     return Value("input", "float", (), name)
@@ -113,11 +117,21 @@ def to_int(x: Value) -> Value:
     return _node("to_int", "int", x)
 
 
+def in_order(outputs: Sequence[Value]) -> list[Value]:
+    """Every node once, operands first."""
+    done: dict[Value, None] = {}
+    waiting = list(outputs)[::-1]
+    while waiting:
+        if missing := [operand for operand in waiting[-1].operands if operand not in done]:
+            waiting += missing[::-1]
+        else:
+            done[waiting.pop()] = None
+    return list(done)
+
+
 def input_names(value: Value) -> set[str]:
     """The inputs that `value` depends on."""
-    if value.primitive == "input":
-        return {str(value.label)}
-    return set().union(*map(input_names, value.operands))
+    return {str(node.label) for node in in_order([value]) if node.primitive == "input"}
 
 
 def render(
@@ -125,12 +139,9 @@ def render(
 ) -> list[T]:
     """Call `emit(node, its rendered operands)` once per node, operands first."""
     done: dict[Value, T] = {}
-
-    def visit(node: Value) -> T:
+    for node in in_order(outputs):
         if node.primitive == "input":
-            return inputs[str(node.label)]
-        if node not in done:
-            done[node] = emit(node, [visit(operand) for operand in node.operands])
-        return done[node]
-
-    return [visit(output) for output in outputs]
+            done[node] = inputs[str(node.label)]
+        else:
+            done[node] = emit(node, [done[operand] for operand in node.operands])
+    return [done[output] for output in outputs]

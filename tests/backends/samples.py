@@ -8,7 +8,7 @@ from sbbgpu.programs.operators import OPERATORS
 
 N_FEATURES = 5
 N_ACTIONS = 4
-ULP_BUDGETS = {"cos": 2.5, "log": 4.0, "exp": 2.5}  # all other operators round correctly
+ULP_BUDGETS = {"cos": 2.5, "log": 4.0, "exp": 2.5, "sin": 2.5, "sqrt": 0.501}  # others: 0.5
 EXACT_OPCODES = tuple(op for op, operator in OPERATORS.items() if operator.name not in ULP_BUDGETS)
 
 

@@ -62,7 +62,7 @@ def test_features_can_be_named():
     ("text", "message"),
     [
         ("r0 = r1 + x0", "expected 'rD = '"),
-        ("r0 = sin(x0)", r"expected .* cos\(y\)"),
+        ("r0 = sec(x0)", r"expected .* cos\(y\)"),
         ("x0 = r0", "expected"),
         ("r0 = nan", "expected"),
         ("r0 = x-1", "expected"),
