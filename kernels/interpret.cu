@@ -225,7 +225,7 @@ interpret(const int4* steps, const long long* cuts, int n_groups, int n_slots, c
             FOR_POINTS latest[i] = choice[i];
             write_slot(latest, step.dest(), memory);
         } else {
-            Values values;
+            Values& values = best;  // no auction is open, and this saves registers
             fetch(values, step.a_kind(), step.a(), memory, latest);
             char* const row = (char*)out + (step.b() - first_job) * out_pitch;
             switch (sink) {

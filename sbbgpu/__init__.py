@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from sbbgpu.programs.programs import Programs as Programs
     from sbbgpu.tables.store import Store as Store
     from sbbgpu.tables.store import write_store as write_store
+    from sbbgpu.translation.functions import define_operator as define_operator
+    from sbbgpu.translation.trees import compile_trees as compile_trees
 
 # Names load on first use, so that embedding the evaluator imports neither scikit-learn nor pandas.
 _HOMES = {
@@ -27,6 +29,8 @@ _HOMES = {
     "SBBClassifier": "estimators.classifier",
     "SBBRegressor": "estimators.regressor",
     "Store": "tables.store",
+    "compile_trees": "translation.trees",
+    "define_operator": "translation.functions",
     "export": "exports.files",
     "load": "estimators.loading",
     "train_policy": "policies.training",

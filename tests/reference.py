@@ -36,27 +36,30 @@ def as_stored(values):
 
 def apply(operator, r, y, k):
     """An operator's result, not yet rounded to float32."""
+    if operator.body is not None:
+        given = {i: x for i, x in enumerate((r, y, k)) if "ryk"[i] in operator.arguments}
+        return _run(operator.body, given, np.zeros((len(y), 0)))
     expression = operator.text.format(r="r", y="y", k="k")
     with np.errstate(all="ignore"):
         return clean(eval(expression, FUNCTIONS | {"r": r, "y": y, "k": k}))
 
 
+def _run(program, registers, X):
+    zeros = np.zeros(len(X))
+    for op, dest, mode, source, constant in program[program["op"] != 0].tolist():
+        y = k = as_stored(zeros + constant)
+        if mode == REGISTER:
+            y = registers.get(source, zeros)
+        elif mode == FEATURE:
+            y = X[:, source]
+        registers[dest] = as_stored(apply(OPERATORS[op], registers.get(dest, zeros), y, k))
+    return registers.get(0, zeros)
+
+
 def bids(programs, X):
     """Run every instruction, introns too, rounding each result to float32."""
     X = as_stored(X)
-    zeros = np.zeros(len(X))
-    result = np.zeros((len(programs), len(X)), np.float32)
-    for row, program in zip(result, programs.code, strict=True):
-        registers = {}
-        for op, dest, mode, source, constant in program[program["op"] != 0].tolist():
-            y = k = as_stored(zeros + constant)
-            if mode == REGISTER:
-                y = registers.get(source, zeros)
-            elif mode == FEATURE:
-                y = X[:, source]
-            registers[dest] = as_stored(apply(OPERATORS[op], registers.get(dest, zeros), y, k))
-        row[:] = registers.get(0, zeros)
-    return result
+    return np.float32([_run(program, {}, X) for program in programs.code]).reshape(-1, len(X))
 
 
 def winners(bids, teams):

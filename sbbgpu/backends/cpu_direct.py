@@ -48,7 +48,7 @@ def _run_built_in(
         r, r_stride, y, y_stride, k = _operands(instruction, written, first, table)
         dest = first + register * table.strides[0]
         run_operator((op, dest, r, r_stride, y, y_stride, k, table.shape[1], dest))
-        written |= 1 << register
+        written |= int(1 << register)
     return len(program), written
 
 

@@ -74,7 +74,6 @@ def interpret_source(points: int, max_warps: int) -> str:
     generated = [
         *operator_sources(),
         *(_scalar(name, OUTCOMES[sink], ("value", "target")) for sink, name in outcomes.items()),
-        _offer(),
         *(_measure(name, MEASURES[number]) for number, name in measures.items()),
         _list_macro("FOR_OUTCOMES", outcomes),
         _list_macro("FOR_MEASURES", measures),
@@ -83,10 +82,10 @@ def interpret_source(points: int, max_warps: int) -> str:
 
 
 def operator_sources() -> list[str]:
-    """A function per operator, and the macro `FOR_OPERATORS` that lists them."""
+    """A function per operator, `offer`, and the macro `FOR_OPERATORS`."""
     names = {opcode: f"operator_{operator.name}" for opcode, operator in OPERATORS.items()}
     functions = [_scalar(name, OPERATORS[opcode].graph, "ryk") for opcode, name in names.items()]
-    return [*functions, _list_macro("FOR_OPERATORS", names)]
+    return [*functions, _offer(), _list_macro("FOR_OPERATORS", names)]
 
 
 def assemble(constants: Mapping[str, object], generated: Sequence[str], file: str) -> str:

@@ -81,7 +81,7 @@ def _sums(device, X, programs, measure, columns):
 def test_measure_gives_the_sums_of_the_cpu(each_cuda, measure, n_points):
     rng = np.random.default_rng(0)
     X = rng.integers(-4, 5, (n_points, 2)) / 4  # small, so that no term passes its limit
-    columns = rng.integers(-4, 5, (n_points, len(measure.columns))) / 4
+    columns = rng.integers(0 if measure.size else -4, 5, (n_points, len(measure.columns))) / 4
     programs = Programs.parse(["r0 = r0 + x0", "r0 = cos(x1)", "r0 = r0 + 0.5", ""])
     expected = _sums("cpu", X, programs, measure, columns)
     assert expected.any()

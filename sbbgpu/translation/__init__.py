@@ -1,0 +1,1 @@
+"""Python functions and expression trees, translated into instructions."""
