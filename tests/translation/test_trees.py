@@ -50,7 +50,7 @@ def primitive_set():
             pset.addPrimitive(function, arity)
     pset.addEphemeralConstant("small", _SMALL)
     pset.addTerminal(0.5)
-    pset.addTerminal(math.pi, "pi")
+    pset.addTerminal(math.e, "e")
     pset.renameArguments(ARG0="ARG2", ARG1="x")
     return pset
 
