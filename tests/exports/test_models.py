@@ -54,12 +54,12 @@ def test_a_regressor_rounds_its_scaling_as_numpy_does(compiler, tmp_path):
 
 def test_a_large_stack(exported):
     rng = np.random.default_rng(0)
-    members = [row[row["op"] != 0] for row in samples.programs(3000, width=40).code.copy()]
+    members = [row[row["op"] != 0] for row in samples.programs(2000, width=40).code.copy()]
     for member in members:
         member["dest"] %= 3
         member["source"] %= 3
     members = [row[row["op"] != 0] for row in Programs.from_rows(members).without_introns().code]
-    voters = [Voter(i % 26, tuple(members[2 * i : 2 * i + 2]), rng.normal()) for i in range(750)]
+    voters = [Voter(i % 26, tuple(members[2 * i : 2 * i + 2]), rng.normal()) for i in range(1000)]
     model = made_up.classifier(Stack.of(voters, rng.normal(size=26)), range(26))
     assert model.n_instructions_ > 15_000
     assert_agrees(exported(model), model, samples.points(1500))
