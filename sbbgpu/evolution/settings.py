@@ -126,7 +126,7 @@ def make_settings(kind: type[S], parameters: Mapping[str, Any]) -> S:
         if name not in kind._fields:
             other = "auto" if kind is ThesisSettings else "thesis"
             raise ValueError(f"{name} applies only to preset={other!r}")
-        if name == "levels" and value == "auto":
+        if name == "levels" and isinstance(value, str) and value == "auto":
             values[name] = AUTO if kind is ThesisSettings else UNLIMITED
         else:
             values[name] = _checked(name, value, kind._field_defaults[name])
