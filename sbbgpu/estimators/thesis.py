@@ -124,7 +124,7 @@ class ThesisSBB(StreamSBB):
 
     def _saved_parameters(self) -> dict[str, Any]:
         parameters = super()._saved_parameters()
-        for name in ("diversity", "level_parameters"):
+        for name in ("diversity", "level_parameters", "operators"):
             parameters[name] = _plain(parameters[name])
         return parameters
 
@@ -144,7 +144,10 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, Collection) and not isinstance(value, str):
-        return [_plain(item) for item in (sorted(value) if isinstance(value, Set) else value)]
+        return [
+            _plain(item)
+            for item in (sorted(value, key=_plain) if isinstance(value, Set) else value)
+        ]
     return value.item() if isinstance(value, np.generic) else getattr(value, "name", value)
 
 

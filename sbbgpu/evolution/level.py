@@ -22,6 +22,7 @@ from sbbgpu.evolution.selection import fitness, rank, remove_and_prune, to_unit_
 from sbbgpu.evolution.settings import UNLIMITED, ThesisSettings
 from sbbgpu.evolution.variation import Variation
 from sbbgpu.programs.hierarchy import Hierarchy
+from sbbgpu.programs.operators import OPERATORS, OWN
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.teams import Teams
 
@@ -60,6 +61,8 @@ class Level:
                 f"n_points over {_MAX_MEASURED:,} needs point_selection='raw' or 'rss'"
             )
         self.variation = Variation.of(settings)
+        # A pickle of these brings their definitions to another process.
+        self.own_operators = [OPERATORS[op] for op in settings.operators if op & OWN]
         self.palette = None
         if settings.variation == "edits":
             anchors = np.array(self.inputs.T, np.float32, order="C")
@@ -118,12 +121,13 @@ class Level:
         measures = settings.diversity
         measure = measures[int(uniforms(rng, 1)[0] * len(measures)) if len(measures) > 1 else 0]
         by_age = np.concatenate([self.parents, self.children])
-        scores = shared if measure == "sharing" else self._scores(measure, outcomes)
+        rivals = self._without_clones(by_age, outcomes) if measure == "lexicase" else by_age
+        scores = shared if measure == "sharing" else self._scores(measure, outcomes, rivals)
         if settings.max_instructions < UNLIMITED:
             excess = self._host_sizes() - self.max_size
             scores = np.where(excess > 0, -excess, scores)
         if settings.n_elites:
-            leaders, count = rank(by_age, self.merits), min(settings.n_elites, len(self.parents))
+            leaders, count = rank(rivals, self.merits), min(settings.n_elites, len(self.parents))
             scores[leaders[scores[leaders] >= 0][-count:]] = np.inf
         ranked = rank(by_age, scores)
         self.children, self.parents = ranked[: settings.team_gap], ranked[settings.team_gap :]
@@ -134,15 +138,23 @@ class Level:
         remove_and_prune(rng, self.hosts, self.symbionts, self.children, settings.max_team_size)
         self.generation += 1
 
-    def _scores(self, measure: str, outcomes: np.ndarray) -> np.ndarray:
+    def _without_clones(self, by_age: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+        """Of hosts with the same outcomes, the smallest, and of those the newest."""
+        firsts: dict[bytes, int] = {}
+        for host in rank(by_age[::-1], self._host_sizes()).tolist():
+            firsts.setdefault(outcomes[host].tobytes(), host)
+        return np.array(list(firsts.values()))
+
+    def _scores(self, measure: str, outcomes: np.ndarray, rivals: np.ndarray) -> np.ndarray:
         """Each host's claim to survive, which is never negative."""
         settings, merits = self.settings, self.merits.astype(np.float64)
         if measure == "novelty":
             n_symbionts = len(self.symbionts.code)
             return with_novelty(merits, self.hosts, n_symbionts, settings.novelty_weight)
         if measure == "lexicase":
-            scores, count = np.zeros(len(merits)), len(self.parents)
-            scores[lexicase(self.rng, outcomes, count, replace=False)] = np.arange(count, 0, -1)
+            scores, count = np.zeros(len(merits)), min(len(rivals), len(self.parents))
+            chosen = rivals[lexicase(self.rng, outcomes[rivals], count, replace=False)]
+            scores[chosen] = np.arange(count, 0, -1)
             return scores
         return merits - merits.min()
 

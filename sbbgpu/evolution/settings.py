@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from sbbgpu.programs.encoding import MAX_REGISTERS
-from sbbgpu.programs.operators import OPCODES
+from sbbgpu.programs.operators import opcodes_of
 
 UNLIMITED = 10**9
 AUTO = 0  # `levels="auto"`
@@ -160,9 +160,15 @@ def make_schedule(parameters: Mapping[str, Any]) -> Schedule:
 
 def _checked(name: str, value: Any, default: Any) -> Any:
     if name == "operators":
-        return tuple(OPCODES[operator] for operator in _some_of(name, value, OPCODES))
+        items = _listed(value)
+        if not items or not all(isinstance(x, str) or hasattr(x, "opcode") for x in items):
+            raise ValueError(f"operators must list names, or your own operators, not {value!r}")
+        return tuple(opcodes_of(items).tolist())
     if name == "diversity":
-        return _some_of(name, value, _CHOICES[name])
+        items = _listed(value)
+        if not items or not all(isinstance(x, str) and x in _CHOICES[name] for x in items):
+            raise ValueError(f"{name} must be one or more of {_CHOICES[name]}, not {value!r}")
+        return tuple(items)
     kind = type(default)
     if name in _CHOICES:
         if not (np.isscalar(value) and value in _CHOICES[name]):
@@ -176,11 +182,10 @@ def _checked(name: str, value: Any, default: Any) -> Any:
     return kind(value)
 
 
-def _some_of(name: str, value: Any, choices: Iterable[str]) -> tuple[str, ...]:
-    names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    if not names or not all(isinstance(item, str) and item in choices for item in names):
-        raise ValueError(f"{name} must be one or more of {tuple(choices)}, not {value!r}")
-    return tuple(sorted(names) if isinstance(value, Set) else names)  # a set's order varies
+def _listed(value: Any) -> list[Any]:
+    if isinstance(value, Set):  # its order varies from process to process
+        return sorted(value, key=lambda item: str(getattr(item, "name", item)))
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def _completed(values: dict[str, Any]) -> dict[str, Any]:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sbbgpu.programs.own import pack_code, unpack_code
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.teams import Teams, as_indices
 
-_PARTS = ("code", "members", "sizes", "actions", "roots")
+_PARTS = ("members", "sizes", "actions", "roots")
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,16 +76,19 @@ class Hierarchy:
         )
 
     def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
-        parts = self.programs.code, self.teams.members, self.teams.sizes, self.actions, self.roots
-        return {f"{prefix}.{name}": part for name, part in zip(_PARTS, parts, strict=True)}
+        parts = self.teams.members, self.teams.sizes, self.actions, self.roots
+        arrays = pack_code(self.programs.code) | dict(zip(_PARTS, parts, strict=True))
+        return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> Hierarchy | None:
         """The checked inverse of `to_arrays`, or None if there is nothing under `prefix`."""
-        if f"{prefix}.code" not in arrays:
+        start = f"{prefix}."
+        ours = {k.removeprefix(start): v for k, v in arrays.items() if k.startswith(start)}
+        if not ours:
             return None
-        code, members, sizes, actions, roots = (arrays[f"{prefix}.{name}"] for name in _PARTS)
-        programs = Programs(code)
+        members, sizes, actions, roots = (ours[name] for name in _PARTS)
+        programs = Programs(unpack_code(ours))
         teams = Teams.of(Teams(members, sizes), len(programs))
         actions = teams.check_actions(actions, len(programs))
         return cls(programs, teams, actions, as_indices(roots, "roots", 0, len(teams)))

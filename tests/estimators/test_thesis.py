@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from sbbgpu import SBBClassifier, load
+from sbbgpu import SBBClassifier, define_operator, load
 from sbbgpu.models.container import read_container
 
 X = np.random.default_rng(0).normal(size=(400, 4))
@@ -36,6 +36,18 @@ def test_the_options_survive_cloning_and_a_model_file(tmp_path):
     assert model.score(X, Y) > 0.7
     model.save(tmp_path / "m.h5")
     assert clone(load(tmp_path / "m.h5")).fit(X, Y).explain() == model.explain()
+
+
+def test_an_own_operator_evolves_resumes_and_is_saved(tmp_path):
+    @define_operator
+    def with_ring(r, y):
+        return r + y * y - 0.7
+
+    y = X[:, 0] ** 2 + X[:, 1] ** 2 > 1.4
+    model = thesis(operators=[with_ring, "sub"], levels=2, checkpoint=tmp_path / "run.h5").fit(X, y)
+    assert model.score(X, y) > 0.9
+    model.set_params(resume=True).fit(X, y).save(tmp_path / "m.h5")
+    assert "with_ring(" in str(load(tmp_path / "m.h5").model_.form.programs)
 
 
 def test_a_fitness_function_steers_the_search():

@@ -58,8 +58,11 @@ def test_one_measure_is_drawn_per_generation(monkeypatch):
 def test_elites_always_survive(diversity):
     level = make_level(make_task(), diversity=diversity, n_elites=3)
     for outcomes, _, _ in generations(level, 30):
-        hits = outcomes.sum(axis=1)
-        assert sorted(hits[level.parents])[-3:] == sorted(hits)[-3:]
+        hits, kept = outcomes.sum(axis=1), outcomes[level.parents]
+        if diversity == "lexicase":  # where clones count once
+            hits = np.unique(outcomes, axis=0).sum(axis=1)
+            assert len(np.unique(kept, axis=0)) == min(15, len(hits))
+        assert sorted(kept.sum(axis=1))[-3:] >= sorted(hits)[-3:]
         assert set(level.breeders) <= set(level.parents)
 
 
