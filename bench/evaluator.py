@@ -2,20 +2,28 @@
 
 Both sides write every result into an array that exists already. Our time is a whole
 `Evaluator.bids` call: the first on a batch of programs, which lowers them, and a repeated one.
- Nominal rates count each expression's operators, and
-executed rates only the steps left after folding and sharing.
+Nominal rates count each expression's operators, and executed rates only the steps left after
+folding and sharing. Evolved expressions are the last generation of a symbolic regression in DEAP.
 """
+
+import functools
+import operator
+import random
+from collections.abc import Iterator
 
 import numpy as np
 import pyoperon
+from deap import algorithms, base, creator, gp, tools
 
 from sbbgpu import Evaluator, Programs
 from sbbgpu.benchmark import ARITHMETIC, best_seconds
+from sbbgpu.programs.encoding import FEATURE, REGISTER
 
-N_EXPRESSIONS, N_NODES, N_FEATURES = 1000, 20, 10
-BINARY = dict(zip(ARITHMETIC, "+-*/", strict=True))
+N_EXPRESSIONS, N_NODES, N_FEATURES, N_GENERATIONS = 1000, 20, 10, 30
 UNARY = ("cos", "log", "exp")  # pyoperon has no counterpart of negif
-NODE_TYPES = {name: getattr(pyoperon.NodeType, name.title()) for name in (*BINARY, "cos", "exp")}
+NODE_TYPES = {
+    name: getattr(pyoperon.NodeType, name.title()) for name in (*ARITHMETIC, "cos", "exp")
+}
 NODE_TYPES["log"] = pyoperon.NodeType.Logabs
 
 Expression = int | tuple  # a feature, or (operator, operand, ...)
@@ -32,19 +40,48 @@ def random_expression(rng: np.random.Generator, size: int, names: tuple[str, ...
     return name, random_expression(rng, left, names), random_expression(rng, size - 1 - left, names)
 
 
-def to_text(expression: Expression, register: int, unused: list[int]) -> list[str]:
-    """Instructions that leave the expression's value in a register that is still 0."""
-    r = f"r{register}"
+def evolved_expressions(names: tuple[str, ...]) -> list[Expression]:
+    pset = gp.PrimitiveSet("main", N_FEATURES, prefix="")
+    for name in names:
+        pset.addPrimitive(None, 1 if name in UNARY else 2, name)
+    X = np.random.default_rng(1).uniform(-1, 1, (1000, N_FEATURES))
+    evaluator = Evaluator(X, "cpu", targets=np.sin(3 * X[:, :3].sum(axis=1)) + X[:, 3] * X[:, 4])
+
+    def read(nodes: Iterator) -> Expression:
+        node = next(nodes)
+        return (node.name, *(read(nodes) for _ in node.args)) if node.arity else int(node.name)
+
+    def evaluate(trees: list) -> np.ndarray:
+        return evaluator.squared_errors(to_programs([read(iter(tree)) for tree in trees]))[:, None]
+
+    toolbox, limit = base.Toolbox(), gp.staticLimit(operator.attrgetter("height"), 17)
+    subtree = functools.partial(gp.genFull, min_=0, max_=2)
+    toolbox.register("evaluate", evaluate)
+    toolbox.register("map", operator.call)
+    toolbox.register("select", tools.selTournament, tournsize=3)
+    toolbox.register("mate", limit(gp.cxOnePoint))
+    toolbox.register("mutate", limit(gp.mutUniform), expr=subtree, pset=pset)
+    random.seed(0)
+    trees = [creator.Tree(gp.genHalfAndHalf(pset, 2, 6)) for _ in range(N_EXPRESSIONS)]
+    algorithms.eaSimple(trees, toolbox, 0.9, 0.2, N_GENERATIONS, verbose=False)
+    return [read(iter(tree)) for tree in trees]
+
+
+def to_rows(expression: Expression, register: int) -> list[tuple]:
+    """Instructions that leave the expression's value in a register."""
     if isinstance(expression, int):
-        return [f"{r} = {r} + x{expression}"]
+        return [(Programs.opcodes["copy"], register, FEATURE, expression, 0)]
     name, *operands = expression
-    lines = to_text(operands[0], register, unused)
+    op, rows = Programs.opcodes[name], to_rows(operands[0], register)
     if name in UNARY:
-        return [*lines, f"{r} = {name}({r})"]
+        return [*rows, (op, register, REGISTER, register, 0)]
     if isinstance(operands[1], int):
-        return [*lines, f"{r} = {r} {BINARY[name]} x{operands[1]}"]
-    other = unused.pop()
-    return [*lines, *to_text(operands[1], other, unused), f"{r} = {r} {BINARY[name]} r{other}"]
+        return [*rows, (op, register, FEATURE, operands[1], 0)]
+    return [*rows, *to_rows(operands[1], register + 1), (op, register, REGISTER, register + 1, 0)]
+
+
+def to_programs(expressions: list[Expression]) -> Programs:
+    return Programs.from_rows([np.array(to_rows(e, 0), Programs.dtype) for e in expressions])
 
 
 def to_nodes(expression: Expression, hashes: list[int]) -> list[pyoperon.Node]:
@@ -62,11 +99,10 @@ def count_operators(expression: Expression) -> int:
     return 0 if isinstance(expression, int) else 1 + sum(map(count_operators, expression[1:]))
 
 
-def compare(label: str, names: tuple[str, ...], n_points: int) -> None:
+def compare(label: str, expressions: list[Expression], n_points: int) -> None:
     rng = np.random.default_rng(0)
     X = np.asfortranarray(rng.uniform(-1, 1, (n_points, N_FEATURES)), np.float32)
-    expressions = [random_expression(rng, N_NODES, names) for _ in range(N_EXPRESSIONS)]
-    programs = Programs.parse(";".join(to_text(e, 0, list(range(1, 20)))) for e in expressions)
+    programs = to_programs(expressions)
     dataset, rows = pyoperon.Dataset(X), pyoperon.Range(0, n_points)
     hashes = [variable.Hash for variable in sorted(dataset.Variables, key=lambda v: v.Index)]
     trees = [pyoperon.Tree(to_nodes(e, hashes)).UpdateNodes() for e in expressions]
@@ -103,12 +139,20 @@ def compare(label: str, names: tuple[str, ...], n_points: int) -> None:
 
 def main() -> None:
     print(
-        "| Operators | Points | pyoperon, G/s | Nominal, G/s | Executed, G/s | Speed-up "
+        "| Expressions | Points | pyoperon, G/s | Nominal, G/s | Executed, G/s | Speed-up "
         "| Repeated | Two threads | Results agree |\n|---|---|---|---|---|---|---|---|---|"
     )
-    for n_points in (100_000, 120):
-        compare("mixed", ARITHMETIC + UNARY, n_points)
-        compare("arithmetic", ARITHMETIC, n_points)
+    creator.create("Error", base.Fitness, weights=(-1.0,))
+    creator.create("Tree", gp.PrimitiveTree, fitness=creator.Error)
+    for mix, names in {"mixed": ARITHMETIC + UNARY, "arithmetic": ARITHMETIC}.items():
+        rng = np.random.default_rng(0)
+        populations = {
+            "random": [random_expression(rng, N_NODES, names) for _ in range(N_EXPRESSIONS)],
+            "evolved": evolved_expressions(names),
+        }
+        for origin, expressions in populations.items():
+            for n_points in (100_000, 4096, 120):
+                compare(f"{origin}, {mix}", expressions, n_points)
 
 
 if __name__ == "__main__":
