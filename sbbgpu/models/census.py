@@ -17,7 +17,7 @@ from sbbgpu.tables.features import Features
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 MAX_ROWS = 8192
 _MIN_ROWS = 512
-_BUDGET = 1 << 23  # bids, over all the models of a front
+_BUDGET = 1 << 22  # bids, over all the models of a front
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly, and follow no period in the rows
 
 

@@ -1,8 +1,29 @@
 """`Readable`: the methods by which users read an estimator or a policy."""
 
+from __future__ import annotations
+
+import importlib.util
+import os
+from collections.abc import Mapping
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
 from sbbgpu.models.census import Census
-from sbbgpu.models.explain import explain
+from sbbgpu.reports.explain import explain_model, explain_row
+from sbbgpu.reports.latex import to_latex
+from sbbgpu.reports.listing import Listing
+from sbbgpu.reports.notation import Latex, Notation
+from sbbgpu.reports.reading import Reading
 from sbbgpu.reports.subject import Subject
+from sbbgpu.tables.columns import as_frame
+from sbbgpu.writing import check_writable, write_atomically
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Readable:
@@ -11,12 +32,121 @@ class Readable:
     def _subject(self) -> Subject:
         raise NotImplementedError
 
-    def explain(self) -> str:
-        """The model as text: its teams, their programs, and the features that they read."""
+    def explain(
+        self, X: Any = None, *, row: int | None = None, top: int | None = None, digits: int = 4
+    ) -> str:
+        """Each bidder as a formula, with its action and its share of wins.
+
+        Parameters
+        ----------
+        X : rows as for predicting, or one row
+            Shares are counted on these, and otherwise on training rows. For one row, which may be
+            a series, a dict or a 1-D array, the text shows who bid what and who won.
+        row : int
+            The position in `X` of the one row to explain.
+        top : int
+            List only so many teams, those that matter most. 0 gives only the summary.
+        digits : int
+            Significant digits. A number gets more where its column needs them.
+        """
         subject = self._subject()
-        kind, names, center, spread = subject.outputs
-        if kind == "regressor":
-            rule = f"The prediction is {center:.9g} + {spread:.9g} * score."
-            return explain(subject.model, subject.columns, ["score"], rule)
-        rule = "The class with the highest score is predicted."
-        return explain(subject.model, subject.columns, [f"class {n!r}" for n in names], rule)
+        _check_whole("top", top, 0)
+        if row is not None and X is None:
+            raise ValueError("row needs X, the data that holds the row")
+        reading = Reading(subject, None if X is None else _rows(X, row, subject))
+        is_one_row = reading.rows is not None and reading.rows.shape[0] == 1
+        explain = explain_row if is_one_row else explain_model
+        return explain(reading, _notation(Notation, subject, digits), top)
+
+    def bidders(self, X: Any = None, *, digits: int = 4) -> pd.DataFrame:
+        """The bidders of `explain` as a data frame, indexed by their numbers."""
+        reading = Reading(self._subject(), X)
+        notation, records = _notation(Notation, reading.subject, digits), {}
+        for team in reading.teams:
+            for bidder, _, formula, parts in Listing(reading, notation, 0).block(team).entries:
+                action = bidder.action
+                records[bidder.number] = (
+                    team.number,
+                    team.level,
+                    reading.names[action] if action >= 0 else reading.action(action),
+                    np.nan if bidder.share is None else bidder.share,
+                    bidder.n_instructions,
+                    [reading.columns.names[column] for column in bidder.columns],
+                    formula + "".join(f"; {name} = {part}" for name, part in parts),
+                )
+        fields = ["team", "level", "action", "share", "n_instructions", "columns", "formula"]
+        return pd.DataFrame.from_dict(records, "index", columns=fields).rename_axis("bidder")
+
+    def to_latex(self, *, top: int | None = None, digits: int = 4) -> str:
+        """The formulas of `explain` as an `align*` environment, for amsmath."""
+        subject = self._subject()
+        _check_whole("top", top, 0)
+        return to_latex(Reading(subject), _notation(Latex, subject, digits), top)
+
+    def to_sympy(self, *, protected: bool = True) -> Any:
+        """The model as SymPy expressions.
+
+        A regressor gives its prediction, and a default classifier a dict of each class's score.
+        The thesis preset and a policy give a dict of each bid, by the bidder's number.
+        With `protected=False`, functions are SymPy's own, which it can differentiate and simplify,
+        but which differ from the model's where they are undefined or overflow.
+        """
+        _require("sympy")
+        from sbbgpu.reports.symbolic import to_sympy
+
+        subject = self._subject()
+        return to_sympy(Reading(subject, expand=True), _notation(Notation, subject, 9), protected)
+
+    def plot(self, name: str, X: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
+        """Draw one of the report's plots with matplotlib, on `ax` or a new figure.
+
+        `name` is "tree", "learning", "front", "confusion", "importances", "instructions",
+        "features", "overlap", "wins", "margins" or "coverage". "confusion" needs `X` and `y`.
+        """
+        _require("matplotlib")
+        from sbbgpu.reports.plots import plot
+
+        return plot(name, Reading(self._subject(), X, y), ax)
+
+    def report(self, path: str | os.PathLike[str], X: Any = None, y: Any = None) -> None:
+        """Write one self-contained HTML page. With `X` and `y`, it also judges the model on them."""
+        _require("matplotlib", "jinja2")
+        from sbbgpu.reports.page import render
+
+        check_writable(path)
+        subject = self._subject()
+        write_atomically(path, render(Reading(subject, X, y), _notation(Notation, subject, 4)))
+
+
+def _require(*packages: str) -> None:
+    for package in packages:
+        if importlib.util.find_spec(package) is None:
+            raise ImportError(f'this needs the package {package}: pip install ".[all]"')
+
+
+def _check_whole(name: str, value: Any, low: int, high: float = np.inf) -> None:
+    if value is not None and not (isinstance(value, Integral) and low <= int(value) <= high):
+        limits = f"from {low} " + ("up" if high == np.inf else f"to {high}")
+        raise ValueError(f"{name} must be a whole number {limits}, not {value!r}")
+
+
+def _notation(kind: Any, subject: Subject, digits: int) -> Any:
+    _check_whole("digits", digits or 0, 1, 15)
+    return kind(subject.columns, int(digits), subject.outputs.names)
+
+
+def _rows(X: Any, row: int | None, subject: Subject) -> Any:
+    """`X` as a table, cut down to one `row` if that is given."""
+    if isinstance(X, pd.Series | Mapping):
+        X = pd.DataFrame([dict(X)])
+        names = {str(name): name for name in X.columns}
+        if names.keys() >= set(subject.columns.names):  # a dict's keys may come in any order
+            X = X[[names[name] for name in subject.columns.names]]
+    elif (frame := as_frame(X)) is not None:
+        X = frame
+    else:
+        X = sparse.csr_array(X.reshape(-1, X.shape[-1])) if sparse.issparse(X) else np.atleast_2d(X)
+    if row is None:
+        return X
+    _check_whole("row", row, -X.shape[0] * (isinstance(row, Integral) and row < 0), X.shape[0] - 1)
+    return X.iloc[[row]] if isinstance(X, pd.DataFrame) else X[[row]]

@@ -1,0 +1,228 @@
+"""`Algebra`: builds formulas, and simplifies each step as it is made.
+
+Scales move outwards and merge, so a column ends up beside numbers in its own units:
+`min(0.07*age - 2.7, 0.1)` becomes `0.07*min(age, 40) - 2.7`. No rule removes a protection.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from sbbgpu.reports.functions import FUNCTIONS, divide, finite
+from sbbgpu.reports.nodes import Extent, Node, snap, walk
+
+CONDITION = Extent(0.0, 1.0)
+_MAX_FACTOR = 1e12  # a scale beyond this stays inside, where it keeps the steps within float32
+
+
+class Algebra:
+    def __init__(self) -> None:
+        self._nodes: dict[tuple[str, tuple[Node, ...], Any], Node] = {}
+
+    def node(self, kind: str, args: tuple[Node, ...], data: Any, extent: Extent) -> Node:
+        """The node as given, without simplifying."""
+        if (key := (kind, args, data)) not in self._nodes:
+            is_wild = any(arg.can_overflow for arg in args) or (
+                data == "exp" and args[0].extent.high > 20
+            )
+            is_wild &= extent.high - extent.low == math.inf and data != "log"
+            self._nodes[key] = Node(kind, args, data, extent, len(self._nodes), is_wild)
+        return self._nodes[key]
+
+    def number(self, value: float) -> Node:
+        return self.node("sum", (), (value + 0.0, ()), Extent(value, value, value, 0.0))
+
+    def sum(self, terms: Iterable[tuple[float, Node]], constant: float = 0.0) -> Node:
+        """`constant` plus each node times its coefficient."""
+        merged: dict[Node, float] = {}
+        for outer, node in terms:
+            constant += outer * node.constant
+            for inner, term in node.terms:
+                merged[term] = merged.get(term, 0.0) + outer * inner
+        merged = {term: c for term, c in merged.items() if c}
+        if not all(map(math.isfinite, [constant, *merged.values()])):
+            return self.number(0.0)
+        if not constant and list(merged.values()) == [1.0]:
+            return next(iter(merged))
+        low = high = mid = constant
+        unit = 0.0
+        for term, c in merged.items():
+            ends = sorted((c * term.extent.low, c * term.extent.high))
+            low, high, mid = low + ends[0], high + ends[1], mid + c * term.extent.mid
+            unit += abs(c) * term.extent.unit
+        data = (constant + 0.0, tuple(merged.values()))
+        return self.node("sum", tuple(merged), data, Extent(low, high, mid, unit))
+
+    def mul(self, a: Node, b: Node) -> Node:
+        if folded := self._fold(lambda x, y: x * y, a, b):
+            return folded
+        if a.is_number or b.is_number:
+            return self.sum([(a.constant, b) if a.is_number else (b.constant, a)])
+        (p, x), (q, y) = self._factor(a), self._factor(b)
+        if not 1 / _MAX_FACTOR < abs(p * q) < _MAX_FACTOR:
+            (p, x), (q, y) = (1.0, a), (1.0, b)
+        (xs, x_gates), (ys, y_gates) = _ungate(x), _ungate(y)
+        factors = xs + ys + ([self._all(gates)] if (gates := x_gates + y_gates) else [])
+        product = factors[0]
+        for factor in factors[1:]:
+            product = self.node("mul", (product, factor), None, _product(product, factor))
+        return self.sum([(p * q, product)])
+
+    def div(self, a: Node, b: Node) -> Node:
+        if folded := self._fold(divide, a, b):
+            return folded
+        if b.is_number or (a.is_number and not a.constant):
+            return self.sum([(1 / b.constant, a)] if b.constant else [])
+        (p, x), (q, y) = self._factor(a), self._factor(b)
+        if y.is_condition:
+            return self.sum([(1 / q, self.mul(a, y))])
+        if not 1 / _MAX_FACTOR < abs(p / q) < _MAX_FACTOR:
+            (p, x), (q, y) = (1.0, a), (1.0, b)
+        if x is y:
+            return self.sum([(p / q, self.node("test", (x, self.number(0.0)), "!=", CONDITION))])
+        unit = (abs(x.extent.mid) + x.extent.unit) / (abs(y.extent.mid) + y.extent.unit or 1.0)
+        return self.sum([(p / q, self.node("div", (x, y), None, Extent(unit=unit)))])
+
+    def greater(self, a: Node, b: Node) -> Node:
+        """1 where `a` is above `b`, and otherwise 0."""
+        if folded := self._fold(lambda x, y: np.float32(x) > np.float32(y), a, b):
+            return folded
+        if a is b or a.extent.high <= b.extent.low or a.extent.low > b.extent.high:
+            return self.number(float(a.extent.low > b.extent.high))
+        if not (a.is_number or b.is_number):
+            return self.node("test", (a, b), ">", CONDITION)
+        x, limit, side = (a, b.constant, 1) if b.is_number else (b, a.constant, -1)
+        while True:  # take off whatever can be inverted
+            if x.kind == "sum" and len(x.args) == 1:
+                ((c, inner),) = x.terms
+                x, limit, side = inner, (limit - x.constant) / c, side if c > 0 else -side
+            elif x.data == "slog" and abs(limit) < 80:
+                x, spread = x.args[0].args
+                limit = math.copysign(math.expm1(abs(limit)), limit) * spread.constant
+            else:
+                break
+        if x.kind == "rate":  # an unknown category, which is rated 0, decides how to list them
+            rest = -limit * side > 0
+            codes = [i for i, rate in enumerate(x.data[2]) if ((rate - limit) * side > 0) != rest]
+            return self.member(x.data[0], codes, rest) if codes else self.number(float(rest))
+        limit = snap(limit, x.extent, side)
+        return self.node("test", (x, self.number(limit)), ">" if side > 0 else "<", CONDITION)
+
+    def member(self, column: int, codes: Iterable[int], is_negated: bool = False) -> Node:
+        return self.node("member", (), (column, tuple(codes), is_negated), CONDITION)
+
+    def call(self, name: str, *args: Node) -> Node:
+        if name not in FUNCTIONS:  # a user's own operator
+            return self.node("call", args, name, Extent())
+        if folded := self._fold(FUNCTIONS[name].compute, *args):
+            return folded
+        if name in ("min", "max"):
+            return self._extreme(name, *args)
+        if name == "abs":
+            return self._abs(*args)
+        if name == "negif":
+            a, b = args
+            if (flips := self.greater(b, a)).is_number or (a.is_number and not a.constant):
+                return self.sum([(1 - 2 * flips.constant, a)])
+            if b.is_number and not b.constant:
+                return self._abs(a)
+            return self.node("call", args, name, Extent(unit=abs(a.extent.mid) + a.extent.unit))
+        return self.node("call", args, name, Extent(FUNCTIONS[name].low, FUNCTIONS[name].high))
+
+    def absorb_scales(self, root: Node) -> Node:
+        """Multiply each term's scale into any sums just inside it, which saves a number."""
+        uses, terms = walk(root)[1], []
+        for c, term in root.terms:
+            is_extreme = term.kind == "call" and term.data in ("min", "max")
+            inner = term.args[: 2 if is_extreme else term.kind == "mul"]
+            has_scales = all(x.is_number or (x.kind == "sum" and uses[x] == 1) for x in inner)
+            if not (inner and has_scales) or term.can_overflow or uses[term] > 1:
+                terms.append((c, term))
+                continue
+            scaled = [self.sum([(abs(c), x)]) for x in inner]
+            if is_extreme:
+                term = self._extreme(term.data, *scaled)
+            elif len(inner[0].args) > 1 and inner[0].terms[0][0] != 1:
+                term = self.mul(scaled[0], term.args[1])
+            else:
+                terms.append((c, term))
+                continue
+            terms.append((math.copysign(1, c), term))
+        return self.sum(terms, root.constant)
+
+    def _abs(self, a: Node) -> Node:
+        if a.extent.low >= 0 or a.extent.high <= 0:
+            return self.sum([(1.0 if a.extent.low >= 0 else -1.0, a)])
+        c, x = self._factor(a)
+        low, high, mid, unit = x.extent
+        extent = Extent(0.0, max(-low, high), abs(mid), unit)
+        return self.sum([(abs(c), self.node("call", (x,), "abs", extent))])
+
+    def _extreme(self, name: str, a: Node, b: Node) -> Node:
+        for lower, upper in ((a, b), (b, a)):
+            if a is b or lower.extent.high <= upper.extent.low:
+                return lower if name == "min" else upper
+        a, b = (b, a) if a.is_number else (a, b)
+        if b.is_number and a.kind == "sum" and len(a.args) == 1:
+            ((c, x),) = a.terms
+            name = name if c > 0 else {"min": "max", "max": "min"}[name]
+            limit = self.number(snap((b.constant - a.constant) / c, x.extent))
+            return self.sum([(c, self._extreme(name, x, limit))], a.constant)
+        pick = min if name == "min" else max
+        low, high, mid = map(pick, a.extent[:3], b.extent[:3])
+        extent = Extent(low, high, mid, max(a.extent.unit, b.extent.unit))
+        return self.node("call", (a, b), name, extent)
+
+    def _factor(self, a: Node) -> tuple[float, Node]:
+        """`a` as a scale times the rest."""
+        if a.is_number:
+            return a.constant, self.number(1.0)
+        if a.kind != "sum" or len(a.args) > 1 or (a.args[0].is_condition and a.constant):
+            return 1.0, a
+        ((c, x),) = a.terms
+        return c, self.sum([(1.0, x)], -snap(-a.constant / c, x.extent))
+
+    def _fold(self, function: Callable[..., Any], *args: Node) -> Node | None:
+        """The result if the arguments are numbers, or have only the two values of a condition."""
+        terms = {term for arg in args for _, term in arg.terms}
+        if len(terms) > 1 or not all(term.is_condition for term in terms):
+            return None
+        cases = [[arg.constant, arg.constant + sum(c for c, _ in arg.terms)] for arg in args]
+        with np.errstate(all="ignore"):
+            off, on = finite(np.float32(function(*np.array(cases)))).tolist()
+        if not terms or off == on:
+            return self.number(off)
+        (term,) = terms
+        if not on and term.kind in ("member", "missing"):
+            opposite = self.node(term.kind, (), (*term.data[:-1], not term.data[-1]), CONDITION)
+            return self.sum([(off, opposite)])
+        return self.sum([(on - off, term)], off)
+
+    def _all(self, conditions: list[Node]) -> Node:
+        """Their conjunction. Of two limits on one side of a value, the tighter stays."""
+        kept: dict[object, Node] = {}
+        for test in conditions:
+            is_limit = test.kind == "test" and test.args[1].is_number
+            old = kept.setdefault(key := (test.args[0], test.data) if is_limit else test, test)
+            if is_limit and (test.args[1].constant > old.args[1].constant) == (test.data == ">"):
+                kept[key] = test
+        tests = tuple(kept.values())
+        return self.node("all", tests, None, CONDITION) if len(tests) > 1 else tests[0]
+
+
+def _ungate(a: Node) -> tuple[list[Node], list[Node]]:
+    """A product's value, if it has one, and the conditions that gate it, which come last."""
+    if a.is_condition:
+        return [], list(a.args) if a.kind == "all" else [a]
+    if a.kind == "mul" and a.args[1].is_condition:
+        return [a.args[0]], _ungate(a.args[1])[1]
+    return [a], []
+
+
+def _product(a: Node, b: Node) -> Extent:
+    x, y = a.extent, b.extent
+    ends = [p * q if p and q else 0.0 for p in x[:2] for q in y[:2]] + [0.0]  # overflow gives 0
+    unit = abs(x.mid) * y.unit + x.unit * (abs(y.mid) + y.unit)
+    return Extent(0.0 if a is b else min(ends), max(ends), x.mid * y.mid, unit)

@@ -1,0 +1,119 @@
+"""The nodes of a formula, and how many digits their numbers need."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Extent(NamedTuple):
+    """The bounds of a node's values, where they typically lie, and how much they typically vary."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    mid: float = 0.0
+    unit: float = 1.0
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Node:
+    """Equal nodes of one `Algebra` are one object, so a reused register costs nothing.
+
+    | `kind` | `args` | `data` |
+    |---|---|---|
+    | `sum` | the terms; none for a number | the constant, and a coefficient per term |
+    | `mul`, `div` | two | |
+    | `call` | the arguments | the function's name |
+    | `column`, `code` | | the column |
+    | `rate` | | the column, the class rated, and each category's rate |
+    | `test` | what is compared, and with what | `>`, `<` or `!=` |
+    | `member` | | the column, its codes, and whether the test is negated |
+    | `missing` | | the column, and whether the test is negated |
+    | `all` | conditions | |
+    """
+
+    kind: str
+    args: tuple[Node, ...]
+    data: Any
+    extent: Extent
+    index: int  # higher than that of any argument
+    can_overflow: bool  # it holds an exponential without a bound
+
+    @property
+    def is_number(self) -> bool:
+        return self.kind == "sum" and not self.args
+
+    @property
+    def is_condition(self) -> bool:
+        return self.kind in ("test", "member", "missing", "all")
+
+    @property
+    def constant(self) -> float:
+        return self.data[0] if self.kind == "sum" else 0.0
+
+    @property
+    def terms(self) -> list[tuple[float, Node]]:
+        return (
+            list(zip(self.data[1], self.args, strict=True)) if self.kind == "sum" else [(1.0, self)]
+        )
+
+
+def walk(*roots: Node) -> tuple[list[Node], Counter[Node]]:
+    """The nodes under `roots`, arguments first, and how often each is an argument."""
+    uses: Counter[Node] = Counter()
+    seen, pending = set(roots), list(set(roots))
+    while pending:
+        for arg in pending.pop().args:
+            uses[arg] += 1
+            if arg not in seen:
+                seen.add(arg)
+                pending.append(arg)
+    return sorted(seen, key=lambda node: node.index), uses
+
+
+def decimals(size: float, digits: int) -> int:
+    """The decimal places that give a number of this size so many significant digits."""
+    return digits - 1 - math.floor(math.log10(size)) if 0 < size < math.inf else digits
+
+
+def rounded(value: float, digits: int, unit: float = math.inf) -> float:
+    """Keep `digits` of `value`, and more if it is large beside `unit`, the variation around it."""
+    return round(value, decimals(min(abs(value), unit), digits)) + 0.0
+
+
+def rounded_terms(node: Node, digits: int) -> tuple[float, list[float]]:
+    """A sum's constant and coefficients. Large typical values cancel, so they need more digits."""
+    factors = [
+        rounded(c, digits, abs(c) * term.extent.unit / (abs(term.extent.mid) or 1e-300) * 3)
+        for c, term in node.terms
+    ]
+    if factors == [1.0]:
+        return rounded_origin(node.constant, digits, node.extent.unit), factors
+    return rounded(node.constant, digits, node.extent.unit * 3 or math.inf), factors
+
+
+def rounded_origin(value: float, digits: int, unit: float) -> float:
+    """A number that is taken from a column. A short one may be a value, and must cancel exactly."""
+    return value if value == rounded(value, digits + 2) else rounded(value, digits, unit * 3)
+
+
+def rounded_threshold(node: Node, digits: int) -> float:
+    """A test's number, rounded so that values with no more decimals than it stay on their side."""
+    threshold, unit = node.args[1].constant, node.args[0].extent.unit
+    places = max(0, decimals(min(unit, abs(threshold) or unit), digits))
+    nearest, side = round(threshold, places), -1 if node.data == ">" else 1
+    is_wrong_side = (nearest - threshold) * side < 0
+    return round(nearest + side * is_wrong_side * 10.0**-places, places) + 0.0
+
+
+def snap(value: float, extent: Extent, side: int = 0) -> float:
+    """Undo float32's rounding of a value of a column, such as 40 come back as 39.999998.
+
+    If no short number is that near, move past the rounding error towards `side`.
+    """
+    slack = 3e-7 * (extent.unit + abs(value - extent.mid))
+    slack += min(1e-7 * abs(value), 1e-4 * extent.unit)
+    short = round(value, decimals(300 * slack, 1))
+    return short + 0.0 if abs(short - value) <= slack else value + side * slack

@@ -1,0 +1,108 @@
+"""The report: one HTML page, with its plots inside it and no script."""
+
+import io
+import warnings
+from importlib import resources
+
+import jinja2
+import matplotlib.style
+import numpy as np
+from matplotlib.figure import Figure
+from sklearn.metrics import r2_score
+
+from sbbgpu.programs.stack import Stack
+from sbbgpu.reports import plots, tree
+from sbbgpu.reports.listing import Listing, basis, percent, rule
+from sbbgpu.reports.notation import Notation, printable
+from sbbgpu.reports.reading import Reading
+from sbbgpu.reports.style import Unavailable
+
+_N_OPEN = 60  # bidders, above which the formulas start folded
+_STYLE = {"svg.fonttype": "none", "font.size": 9.5, "axes.titlelocation": "left"}
+
+
+def render(reading: Reading, notation: Notation) -> str:
+    figures, absences = {}, {}
+    for name in plots.PLOTS:
+        try:
+            figures[name] = _svg(name, reading)
+        except Unavailable as reason:
+            absences[name] = f"Not shown: {reason}."
+    listing = Listing(reading, notation)
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {"percent": percent, "absence": absences.get}
+    template = resources.files("sbbgpu.reports").joinpath("page.html").read_text("utf-8")
+    target = f" of {printable(reading.names[0])}" if reading.kind == "regressor" else ""
+    return environment.from_string(template).render(
+        title=f"SBB {reading.kind}{target}",
+        facts=_facts(reading),
+        figures=figures,
+        absences=absences,
+        captions=_captions(reading),
+        rule=rule(reading),
+        basis=basis(reading),
+        sections=listing.sections,
+        key=listing.key(),
+        is_open=len(reading.bidders) <= _N_OPEN,
+    )
+
+
+def _svg(name: str, reading: Reading) -> str:
+    # The browser draws the text, so it does not matter which glyphs matplotlib's font lacks.
+    style = ["default", _STYLE | {"svg.hashsalt": name}]
+    with matplotlib.style.context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure, text = Figure(plots.size(name, reading), layout="constrained"), io.StringIO()
+        plots.plot(name, reading, figure.add_subplot())
+        metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        figure.savefig(text, format="svg", metadata=metadata)
+    return "<svg" + text.getvalue().partition("<svg")[2]
+
+
+def _facts(reading: Reading) -> dict[str, str]:
+    facts = {
+        "instructions": f"{reading.form.n_instructions:,}",
+        "bidders": f"{len(reading.bidders):,}",
+        "levels": f"{reading.form.n_levels:,}",
+        "columns used": f"{len(reading.readers):,} of {len(reading.columns.names):,}",
+    }
+    if reading.targets is None:
+        scores = [p.score for p in reading.subject.front if p.stack is reading.form]
+        return facts | {plots.score_name(reading): f"{score:.3f}" for score in scores}
+    rows = f"on {len(reading.targets):,} rows"
+    if reading.kind == "regressor":
+        errors = reading.predictions - reading.targets
+        if len(errors) > 1:
+            facts[f"R² {rows}"] = f"{r2_score(reading.targets, reading.predictions):.3f}"
+        return facts | {"mean absolute error": f"{abs(errors).mean():.4g}"}
+    truth = np.unique(reading.labels[0], return_inverse=True)[1]
+    hits = reading.labels[0] == reading.predictions
+    balanced = (np.bincount(truth, hits) / np.bincount(truth)).mean()
+    return facts | {
+        f"accuracy {rows}": f"{hits.mean():.3f}",
+        "balanced accuracy": f"{balanced:.3f}",
+    }
+
+
+def _captions(reading: Reading) -> dict[str, str]:
+    bidders, readers = reading.bidders, reading.readers
+    sizes = np.sum([(b.n_instructions, len(b.columns)) for b in bidders] or [(0, 0)], axis=0)
+    n_instructions, n_columns = sizes / max(1, len(bidders))
+    n_private = sum(count == 1 for count in readers.values())
+    if not isinstance(reading.form, Stack):
+        margin = "The top team's two highest bids, after the sigmoid, by the action taken."
+    elif reading.kind == "regressor":
+        margin = "The two best bids, averaged over the levels with rivals."
+    else:
+        margin = "The two highest scores, by the class predicted."
+    return {
+        "tree": "" if tree.is_grid(reading) else "A thicker line wins more rows.",
+        "confusion": "" if reading.kind == "regressor" else "Shaded by share of the actual class.",
+        "front": "These scores were used for choosing, so they are a little optimistic.",
+        "instructions": f"{n_instructions:.1f} on average, without introns.",
+        "features": f"{n_columns:.1f} on average.",
+        "overlap": f"Columns that only one bidder reads: {n_private:,} of {len(readers):,}.",
+        "wins": "A bidder without a rival wins every row that reaches it.",
+        "margins": margin + " Marks: the median, the quartiles, and 5% to 95%.",
+        "coverage": "Cumulative: at each point, the best outcome of any so far.",
+    }
