@@ -14,6 +14,7 @@ from sbbgpu.reports.functions import FUNCTIONS, divide, finite
 from sbbgpu.reports.nodes import Extent, Node, snap, walk
 
 CONDITION = Extent(0.0, 1.0)
+_MAX_SPREAD = 16  # terms; a longer sum stays in brackets, so that each reuse does not repeat it
 _MAX_FACTOR = 1e12  # a scale beyond this stays inside, where it keeps the steps within float32
 
 
@@ -38,8 +39,9 @@ class Algebra:
         """`constant` plus each node times its coefficient."""
         merged: dict[Node, float] = {}
         for outer, node in terms:
-            constant += outer * node.constant
-            for inner, term in node.terms:
+            is_whole = len(node.args) > _MAX_SPREAD
+            constant += 0.0 if is_whole else outer * node.constant
+            for inner, term in [(1.0, node)] if is_whole else node.terms:
                 merged[term] = merged.get(term, 0.0) + outer * inner
         merged = {term: c for term, c in merged.items() if c}
         if not all(map(math.isfinite, [constant, *merged.values()])):

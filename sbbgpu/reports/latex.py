@@ -8,7 +8,7 @@ from sbbgpu.reports.reading import Reading
 
 
 def to_latex(reading: Reading, latex: Latex, top: int | None) -> str:
-    """The listing of `explain`, with each heading as a line of text. The key is left in comments."""
+    """The listing of `explain`, with headings as lines of text, and the key in comments."""
     listing = Listing(reading, latex, top)
     sets = [f"{name} &= {latex.categories(*key)}" for key, name in latex.sets.items()]
     body = " \\\\\n".join([*_lines(listing, latex), *sets])

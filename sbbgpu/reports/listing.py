@@ -92,7 +92,9 @@ class Listing:
             share = f", and wins {percent(reading.share_of(output))}" if reading.tally else ""
             return Section("", blocks or [Block(f"{name} always bids {start}{share}", [])])
         name = name if reading.kind == "regressor" else f"Score of {name}"
-        return Section(f"{name} = {start}" + " plus" * bool(blocks), blocks)
+        n_levels = len(reading.teams_for(output))
+        rest = f" plus {n_levels:,} level{'s' * (n_levels > 1)}" if n_levels else ""
+        return Section(f"{name} = {start}{rest}", blocks)
 
     def block(self, team: Team) -> Block:
         reading = self.reading
@@ -117,7 +119,7 @@ class Listing:
 
     def key(self) -> list[str]:
         """What the listed formulas need explained."""
-        nodes, notation = walk(*self._shown)[0], self.notation
+        nodes, notation, digits = walk(*self._shown)[0], self.notation, self.notation.digits
         calls = {node.data for node in nodes if node.kind == "call"}
         lines = []
         if any(node.is_condition for node in nodes):
@@ -132,7 +134,7 @@ class Listing:
         numeric = specs[specs["kind"] <= SQUASHED]
         fills = dict(zip(numeric["column"].tolist(), numeric["fill"].tolist(), strict=True))
         gaps = [
-            f"{notation.column(c)} = {notation.number(rounded_origin(fills[c], notation.digits, u))}"
+            f"{notation.column(c)} = {notation.number(rounded_origin(fills[c], digits, u))}"
             for c, u in sorted((n.data, n.extent.unit) for n in nodes if n.kind == "column")
         ]
         if gaps and self.reading.kind != "policy":

@@ -63,7 +63,7 @@ def _facts(reading: Reading) -> dict[str, str]:
     facts = {
         "instructions": f"{reading.form.n_instructions:,}",
         "bidders": f"{len(reading.bidders):,}",
-        "levels": f"{reading.form.n_levels:,}",
+        "level" + "s" * (reading.form.n_levels != 1): f"{reading.form.n_levels:,}",
         "columns used": f"{len(reading.readers):,} of {len(reading.columns.names):,}",
     }
     if reading.targets is None:
@@ -96,7 +96,9 @@ def _captions(reading: Reading) -> dict[str, str]:
     else:
         margin = "The two highest scores, by the class predicted."
     return {
-        "tree": "" if tree.is_grid(reading) else "A thicker line wins more rows.",
+        "tree": "A thicker line wins more often."
+        if reading.tally and not tree.is_grid(reading)
+        else "",
         "confusion": "" if reading.kind == "regressor" else "Shaded by share of the actual class.",
         "front": "These scores were used for choosing, so they are a little optimistic.",
         "instructions": f"{n_instructions:.1f} on average, without introns.",

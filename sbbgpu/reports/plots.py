@@ -81,6 +81,7 @@ def importances(ax: Axes, reading: Reading) -> None:
         range(len(columns)), [share for _, share in reading.importances[:_MAX_COLUMNS]], color=BLUE
     )
     _column_ticks(ax, reading, columns)
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     xlabel = "share of training gain" if isinstance(reading.form, Stack) else "share of reads"
     ax.set(xlabel=xlabel, title="Columns that matter most")
@@ -108,7 +109,7 @@ def overlap(ax: Axes, reading: Reading) -> None:
             ax.plot([bidder.number] * len(rows), rows, "o", color=colour(bidder.action))
         ax.set(xlabel="bidder", xlim=(0.5, len(reading.bidders) + 0.5))
         ax.grid(axis="y", alpha=0.3)
-    ax.xaxis.set_major_locator(MaxNLocator(15, integer=True, min_n_ticks=1))
+    ax.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
     ax.set_title("Overlap of features")
 
 
@@ -121,7 +122,7 @@ def wins(ax: Axes, reading: Reading) -> None:
         ax.yaxis.set_major_formatter(PercentFormatter(1))
         ax.set(xlabel="bidder", ylabel="share of rows won", xlim=(0.4, len(numbers) + 0.6))
     else:
-        ax.hist([bidder.share or 0.0 for bidder in reading.bidders], 20, (0, 1), color=BLUE)
+        ax.hist([bidder.share or 0.0 for bidder in reading.bidders], 20, range=(0, 1), color=BLUE)
         ax.xaxis.set_major_formatter(PercentFormatter(1))
         ax.set(xlabel="share of rows won", ylabel="bidders")
     ax.set_title("Shares of wins")

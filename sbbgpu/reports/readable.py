@@ -109,7 +109,7 @@ class Readable:
         return plot(name, Reading(self._subject(), X, y), ax)
 
     def report(self, path: str | os.PathLike[str], X: Any = None, y: Any = None) -> None:
-        """Write one self-contained HTML page. With `X` and `y`, it also judges the model on them."""
+        """Write one self-contained HTML page. With `X` and `y`, it judges the model on them."""
         _require("matplotlib", "jinja2")
         from sbbgpu.reports.page import render
 
