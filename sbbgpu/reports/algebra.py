@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from sbbgpu.reports.functions import FUNCTIONS, divide, finite
-from sbbgpu.reports.nodes import Extent, Node, snap, walk
+from sbbgpu.reports.nodes import Extent, Node, slack, snap, walk
 
 CONDITION = Extent(0.0, 1.0)
+_RELATIONS = {1: ">", -1: "<", 0: "=="}
 _MAX_SPREAD = 16  # terms; a longer sum stays in brackets, so that each reuse does not repeat it
 _MAX_FACTOR = 1e12  # a scale beyond this stays inside, where it keeps the steps within float32
 
@@ -87,37 +88,49 @@ class Algebra:
         unit = (abs(x.extent.mid) + x.extent.unit) / (abs(y.extent.mid) + y.extent.unit or 1.0)
         return self.sum([(p / q, self.node("div", (x, y), None, Extent(unit=unit)))])
 
-    def greater(self, a: Node, b: Node) -> Node:
-        """1 where `a` is above `b`, and otherwise 0."""
-        if folded := self._fold(lambda x, y: np.float32(x) > np.float32(y), a, b):
+    def compare(self, a: Node, b: Node, side: int) -> Node:
+        """1 where `a` is above `b` (side 1), below it (-1) or equal to it (0), and otherwise 0."""
+        if folded := self._fold(lambda x, y: np.sign(np.float32(x) - np.float32(y)) == side, a, b):
             return folded
-        if a is b or a.extent.high <= b.extent.low or a.extent.low > b.extent.high:
-            return self.number(float(a.extent.low > b.extent.high))
-        if not (a.is_number or b.is_number):
-            return self.node("test", (a, b), ">", CONDITION)
-        x, limit, side = (a, b.constant, 1) if b.is_number else (b, a.constant, -1)
+        if a.is_number:
+            return self.compare(b, a, -side)
+        least, most = a.extent.low - b.extent.high, a.extent.high - b.extent.low
+        signs = {0} if a is b else set(range(int(np.sign(least)), int(np.sign(most)) + 1))
+        if len(signs) == 1 or side not in signs:
+            return self.number(float(side in signs))
+        if not b.is_number:
+            return self.node("test", (a, b), _RELATIONS[side], CONDITION)
+        x, limit, turn = a, b.constant, side
         while True:  # take off whatever can be inverted
             if x.kind == "sum" and len(x.args) == 1:
                 ((c, inner),) = x.terms
-                x, limit, side = inner, (limit - x.constant) / c, side if c > 0 else -side
+                x, limit, turn = inner, (limit - x.constant) / c, turn if c > 0 else -turn
             elif x.data == "slog" and abs(limit) < 80:
                 x, spread = x.args[0].args
                 limit = math.copysign(math.expm1(abs(limit)), limit) * spread.constant
             else:
                 break
-        if x.kind == "rate":  # an unknown category, which is rated 0, decides how to list them
-            rest = -limit * side > 0
-            codes = [i for i, rate in enumerate(x.data[2]) if ((rate - limit) * side > 0) != rest]
-            return self.member(x.data[0], codes, rest) if codes else self.number(float(rest))
-        limit = snap(limit, x.extent, side)
-        return self.node("test", (x, self.number(limit)), ">" if side > 0 else "<", CONDITION)
+        if x.kind in ("rate", "code"):
+            # An unknown category decides whether to list those that pass or those that fail.
+            rest, *passes = np.sign(np.array([x.data[2], *x.data[3]]) - limit) == turn
+            codes = [code for code, result in enumerate(passes) if result != rest]
+            return self.member(x.data[0], codes, bool(rest)) if codes else self.number(float(rest))
+        # A limit often lies within rounding of a value in the data, which must stay on its side.
+        limit = snap(near := limit, x.extent)
+        if np.sign(self.model_value(a, limit, b.constant) - b.constant) == side:
+            limit -= turn * slack(limit, x.extent)
+        elif not side:
+            limit = near
+        return self.node("test", (x, self.number(limit)), _RELATIONS[turn], CONDITION)
+
+    def model_value(self, node: Node, value: float, default: float) -> float:
+        """If `node` is a feature, exactly what the model makes of this value of its column."""
+        return default
 
     def member(self, column: int, codes: Iterable[int], is_negated: bool = False) -> Node:
         return self.node("member", (), (column, tuple(codes), is_negated), CONDITION)
 
     def call(self, name: str, *args: Node) -> Node:
-        if name not in FUNCTIONS:  # a user's own operator
-            return self.node("call", args, name, Extent())
         if folded := self._fold(FUNCTIONS[name].compute, *args):
             return folded
         if name in ("min", "max"):
@@ -126,7 +139,7 @@ class Algebra:
             return self._abs(*args)
         if name == "negif":
             a, b = args
-            if (flips := self.greater(b, a)).is_number or (a.is_number and not a.constant):
+            if (flips := self.compare(a, b, -1)).is_number or (a.is_number and not a.constant):
                 return self.sum([(1 - 2 * flips.constant, a)])
             if b.is_number and not b.constant:
                 return self._abs(a)
@@ -206,7 +219,7 @@ class Algebra:
         """Their conjunction. Of two limits on one side of a value, the tighter stays."""
         kept: dict[object, Node] = {}
         for test in conditions:
-            is_limit = test.kind == "test" and test.args[1].is_number
+            is_limit = test.data in ("<", ">") and test.args[1].is_number
             old = kept.setdefault(key := (test.args[0], test.data) if is_limit else test, test)
             if is_limit and (test.args[1].constant > old.args[1].constant) == (test.data == ">"):
                 kept[key] = test

@@ -9,9 +9,12 @@ from sbbgpu.programs.arithmetic import BID_LIMIT
 from sbbgpu.programs.encoding import CONSTANT, REGISTER
 from sbbgpu.programs.operators import OPERATORS, Operator
 from sbbgpu.reports.algebra import CONDITION, Algebra
+from sbbgpu.reports.functions import FUNCTIONS
 from sbbgpu.reports.nodes import Extent, Node
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.features import IS_CATEGORY, IS_MISSING, RATED, SCALED, Features
+
+_SIDES: dict[type, int] = {ast.Gt: 1, ast.Lt: -1, ast.Eq: 0}
 
 
 @cache
@@ -27,21 +30,34 @@ class Formulas(Algebra):
         super().__init__()
         self._features, self._columns, self._expand = features, columns, expand
         self._inputs: dict[int, Node] = {}
+        self._indices: dict[Node, int] = {}
 
-    def of(self, program: np.ndarray) -> Node:
-        """A program's bid."""
-        zero, registers = self.number(0.0), dict[int, Node]()
+    def of(self, program: np.ndarray, *arguments: Node) -> Node:
+        """A program's bid. Its first registers start as `arguments`."""
+        zero, registers = self.number(0.0), dict(enumerate(arguments))
         for op, dest, mode, source, constant in program[program["op"] != 0].tolist():
             y = k = self.number(constant)
             if mode != CONSTANT:
                 y = registers.get(source, zero) if mode == REGISTER else self._input(source)
-            registers[dest] = self.apply(OPERATORS[op], registers.get(dest, zero), y, k)
+            registers[dest] = self._apply(OPERATORS[op], registers.get(dest, zero), y, k)
         return registers.get(0, zero)
 
-    def apply(self, operator: Operator, r: Node, y: Node, k: Node) -> Node:
-        if self._expand and getattr(operator, "body", None) is not None:
-            return operator.expand(self.apply, self.number, r, y, k)
-        return self._read(_syntax(operator.text), {"r": r, "y": y, "k": k})
+    def model_value(self, node: Node, value: float, default: float) -> float:
+        if node not in self._indices:
+            return default
+        spec = self._features.specs[[self._indices[node]]]
+        rounded = np.flatnonzero(np.isin(spec["column"], self._features.rounded))
+        spec["column"] = 0
+        return Features(spec, self._features.rates, rounded).compute(np.array([[value]])).item()
+
+    def _apply(self, operator: Operator, r: Node, y: Node, k: Node) -> Node:
+        operands = {"r": r, "y": y, "k": k}
+        if operator.body is None:
+            return self._read(_syntax(operator.text), operands)
+        if self._expand or operator.name in FUNCTIONS:
+            return self.of(operator.body, r, y, k)
+        args = tuple(node for name, node in operands.items() if f"{{{name}}}" in operator.text)
+        return self.node("call", args, operator.name, Extent())
 
     def _read(self, syntax: ast.expr, operands: dict[str, Node]) -> Node:
         match syntax:
@@ -56,14 +72,15 @@ class Formulas(Algebra):
                 a, b = self._read(left, operands), self._read(right, operands)
                 if isinstance(op, ast.Add | ast.Sub):
                     return self.sum([(1.0, a), (1.0 if isinstance(op, ast.Add) else -1.0, b)])
-                if isinstance(op, ast.Gt | ast.Lt):
-                    return self.greater(a, b) if isinstance(op, ast.Gt) else self.greater(b, a)
+                if type(op) in _SIDES:
+                    return self.compare(a, b, _SIDES[type(op)])
                 return self.mul(a, b) if isinstance(op, ast.Mult) else self.div(a, b)
         raise NotImplementedError(f"formulas have no form for {ast.unparse(syntax)}")
 
     def _input(self, index: int) -> Node:
         if index not in self._inputs:
             self._inputs[index] = self._feature(*self._features.specs[index].tolist())
+            self._indices[self._inputs[index]] = index
         return self._inputs[index]
 
     def _feature(self, column: int, kind: int, center: float, spread: float, fill: float) -> Node:
@@ -74,9 +91,12 @@ class Formulas(Algebra):
         if kind == RATED:
             rates = self._features.rates[int(center) : int(center + spread)].tolist()
             extent = Extent(min([0.0, *rates]), max([0.0, *rates]))
-            return self.node("rate", (), (column, int(fill), tuple(rates)), extent)
-        name = "code" if column in self._columns.categories else "column"
-        value = self.node(name, (), column, Extent(mid=center, unit=spread))
+            return self.node("rate", (), (column, int(fill), 0.0, tuple(rates)), extent)
+        extent = Extent(mid=center, unit=spread)
+        if names := self._columns.categories.get(column):
+            value = self.node("code", (), (column, 0, fill, range(len(names))), extent)
+        else:
+            value = self.node("column", (), column, extent)
         shifted = self.sum([(1.0, value)], -center)
         if kind == SCALED:
             return self.sum([(1 / spread, shifted)])

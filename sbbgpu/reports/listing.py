@@ -142,12 +142,10 @@ class Listing:
         return lines
 
     def _table(self, node: Node) -> str:
-        column = node.data if node.kind == "code" else node.data[0]
-        names = self.reading.columns.categories[column]
-        values, rest = (range(len(names)), -1) if node.kind == "code" else (node.data[2], 0)
-        pairs = sorted(zip(values, names, strict=False))
+        column, _, rest, values = node.data
+        pairs = sorted(zip(values, self.reading.columns.categories[column], strict=False))
         table = "".join(f"{name!r}: {self.number(value, 1)}, " for value, name in pairs)
-        return f"{self.notation.write(node)[0]} = {table}otherwise {rest}"
+        return f"{self.notation.write(node)[0]} = {table}otherwise {rest:g}"
 
     def _own_operators(self, calls: set[str]) -> list[str]:
         letters = Columns(["r", "y", "k"], {})
@@ -156,8 +154,7 @@ class Listing:
         lines = []
         for opcode in sorted(set(self.reading.form.programs.code["op"].ravel().tolist()) - {0}):
             if (operator := OPERATORS[opcode]).name in calls - FUNCTIONS.keys():
-                definition = formulas.apply(operator, *operands)
-                text, parts = Notation(letters, 7).write(definition)
+                text, parts = Notation(letters, 7).write(formulas.of(operator.body, *operands))
                 where = "".join(f", with {name} = {part}" for name, part in parts)
                 lines.append(f"{operator.text.format(r='r', y='y', k='k')} is {text}{where}")
         return lines

@@ -26,9 +26,9 @@ class Node:
     | `sum` | the terms; none for a number | the constant, and a coefficient per term |
     | `mul`, `div` | two | |
     | `call` | the arguments | the function's name |
-    | `column`, `code` | | the column |
-    | `rate` | | the column, the class rated, and each category's rate |
-    | `test` | what is compared, and with what | `>`, `<` or `!=` |
+    | `column` | | the column |
+    | `rate`, `code` | | the column, the class rated, an unknown category's value, and each one's |
+    | `test` | what is compared, and with what | `>`, `<`, `==` or `!=` |
     | `member` | | the column, its codes, and whether the test is negated |
     | `missing` | | the column, and whether the test is negated |
     | `all` | conditions | |
@@ -102,18 +102,22 @@ def rounded_origin(value: float, digits: int, unit: float) -> float:
 def rounded_threshold(node: Node, digits: int) -> float:
     """A test's number, rounded so that values with no more decimals than it stay on their side."""
     threshold, unit = node.args[1].constant, node.args[0].extent.unit
+    if node.data not in "<>":
+        return threshold
     places = max(0, decimals(min(unit, abs(threshold) or unit), digits))
     nearest, side = round(threshold, places), -1 if node.data == ">" else 1
     is_wrong_side = (nearest - threshold) * side < 0
     return round(nearest + side * is_wrong_side * 10.0**-places, places) + 0.0
 
 
-def snap(value: float, extent: Extent, side: int = 0) -> float:
-    """Undo float32's rounding of a value of a column, such as 40 come back as 39.999998.
+def slack(value: float, extent: Extent) -> float:
+    """How far float32's rounding may have moved a value of a column."""
+    scaling = 3e-7 * (extent.unit + abs(value - extent.mid))
+    return scaling + min(1e-7 * abs(value), 1e-4 * extent.unit)
 
-    If no short number is that near, move past the rounding error towards `side`.
-    """
-    slack = 3e-7 * (extent.unit + abs(value - extent.mid))
-    slack += min(1e-7 * abs(value), 1e-4 * extent.unit)
-    short = round(value, decimals(300 * slack, 1))
-    return short + 0.0 if abs(short - value) <= slack else value + side * slack
+
+def snap(value: float, extent: Extent) -> float:
+    """Undo that rounding if a short number is near, as when 40 has come back as 39.999998."""
+    error = slack(value, extent)
+    short = round(value, decimals(300 * error, 1))
+    return short + 0.0 if abs(short - value) <= error else value

@@ -10,7 +10,6 @@ from sbbgpu.reports.nodes import Node, rounded, rounded_terms, rounded_threshold
 from sbbgpu.tables.columns import Columns
 
 _SUM, _PRODUCT, _ATOM = range(3)  # how tightly a written node binds
-_SHORT, _LONG = 30, 400  # characters: a part over the first gets a name if it is used twice
 _MAX_LISTED = 4  # categories in a condition; more become a named set
 _RESERVED = {*FUNCTIONS, "missing", "rate", "code", "clip"}
 
@@ -28,6 +27,7 @@ def needs_all_digits(nodes: Sequence[Node]) -> bool:
 class Notation:
     """Writes formulas as text, and remembers in `sets` the long lists of categories it named."""
 
+    short, long = 30, 400  # characters: a part over the first gets a name if it is used twice
     forms: ClassVar[dict[str, str]] = {
         "group": "({})",
         "condition": "[{}]",
@@ -53,6 +53,7 @@ class Notation:
         """The formula, and the definitions of its named parts, each in terms of earlier ones."""
         nodes, uses = walk(root)
         digits = max(self.digits, 9) if needs_all_digits(nodes) else self.digits
+        uses.subtract(n.args[0] for n in nodes if n.kind == "mul" and n.args[0] is n.args[1])
         written: dict[Node, tuple[str, int]] = {}
         parts: list[tuple[str, str]] = []
         for node in nodes:
@@ -60,7 +61,7 @@ class Notation:
                 text, binding = self._condition(node, written, digits), _ATOM
             else:
                 text, binding = self._value(node, written, digits)
-            limit = _SHORT if uses[node] > 1 + _is_squared(node, nodes, uses[node]) else _LONG
+            limit = self.short if uses[node] > 1 else self.long
             if len(text) > limit and node is not root and not (node.is_condition or node.is_number):
                 parts.append((self.forms["part"].format(len(parts) + 1), text))
                 text, binding = parts[-1][0], _ATOM
@@ -105,9 +106,11 @@ class Notation:
             case "column":
                 return self.column(node.data), _ATOM
             case "code":
-                return forms["lookup"].format(self.function("code"), self.column(node.data)), _ATOM
+                return forms["lookup"].format(
+                    self.function("code"), self.column(node.data[0])
+                ), _ATOM
             case "rate":
-                column, rated, _ = node.data
+                column, rated = node.data[:2]
                 of = f", {self.label(self.classes[rated])}" if 2 < len(self.classes) > rated else ""
                 return forms["lookup"].format(
                     self.function("rate"), self.column(column) + of
@@ -172,11 +175,6 @@ class Notation:
         return name + forms["not in" if is_negated else "in"] + listed
 
 
-def _is_squared(node: Node, nodes: Sequence[Node], n_uses: int) -> bool:
-    """A square uses its argument twice, but writes it once."""
-    return n_uses == 2 and any(n.kind == "mul" and n.args == (node, node) for n in nodes)
-
-
 _ESCAPES = {c: "\\" + c for c in "#$%&_{}"} | {
     c: rf"\text{name}{{}}"
     for c, name in zip(
@@ -188,6 +186,7 @@ _ESCAPES = {c: "\\" + c for c in "#$%&_{}"} | {
 class Latex(Notation):
     """Writes formulas for math mode, with amsmath."""
 
+    short, long = 90, 1000
     forms: ClassVar[dict[str, str]] = Notation.forms | {
         "group": r"\left({}\right)",
         "condition": r"\left[{}\right]",

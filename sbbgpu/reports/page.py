@@ -3,6 +3,7 @@
 import io
 import warnings
 from importlib import resources
+from typing import Any
 
 import jinja2
 import matplotlib.style
@@ -49,7 +50,7 @@ def render(reading: Reading, notation: Notation) -> str:
 
 def _svg(name: str, reading: Reading) -> str:
     # The browser draws the text, so it does not matter which glyphs matplotlib's font lacks.
-    style = ["default", _STYLE | {"svg.hashsalt": name}]
+    style: list[Any] = ["default", _STYLE | {"svg.hashsalt": name}]
     with matplotlib.style.context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure, text = Figure(plots.size(name, reading), layout="constrained"), io.StringIO()

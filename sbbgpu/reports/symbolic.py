@@ -107,7 +107,7 @@ def _convert(node: Node, args: list[Any], notation: Notation, functions: dict[st
             a, b = args
             b = _number(rounded_threshold(node, _DIGITS)) if node.args[1].is_number else b
             over, under = functions["above"](a, b), functions["above"](b, a)
-            return {">": over, "<": under, "!=": over + under}[node.data]
+            return {">": over, "<": under, "!=": over + under, "==": 1 - over - under}[node.data]
         case "column":
             return sympy.Symbol(notation.columns.names[node.data], real=True)
         case "member":  # one symbol per category, so that every name defines itself

@@ -47,7 +47,8 @@ def tree(ax: Axes, reading: Reading) -> None:
     ax.add_collection(LineCollection(curves, linewidths=widths, colors=colours, alpha=0.5))
     for key, (_, label, edge) in boxes.items():
         frame = {"boxstyle": "round,pad=0.3", "fc": "white", "ec": edge, "lw": 1.3}
-        ax.text(*places[key], label, ha="center", va="center", fontsize=9, bbox=frame)
+        x, y = places[key]
+        ax.text(x, y, label, ha="center", va="center", fontsize=9, bbox=frame)
     last = max(place[0] for place in places.values())
     ax.set(xlim=(-0.08 * last, 1.14 * last), ylim=(1, 0), title="Teams, bidders and actions")
     ax.set_axis_off()

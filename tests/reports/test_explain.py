@@ -11,7 +11,9 @@ import sympy
 from scipy import sparse
 from scipy.special import softmax
 
-from sbbgpu import load
+from sbbgpu import Policy, Programs, define_operator, load
+from sbbgpu.programs.hierarchy import Hierarchy
+from sbbgpu.programs.teams import Teams
 from tests.problems import problem, quick
 from tests.reports import by_hand
 from tests.reports.models import KINDS, fitted, table
@@ -181,3 +183,18 @@ model.to_sympy()
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stderr.endswith('needs the package sympy: pip install ".[all]"\n')
+
+
+def test_a_users_own_operator():
+    @define_operator
+    def hyp(r, y):
+        return np.sqrt(r * r + y * y)
+
+    programs = Programs.parse(["r0 = x0; r0 = hyp(r0, x1)", "r0 = 2"])
+    tree = Hierarchy(programs, Teams.of([[0, 1]], 2), np.array([0, 1]), np.array([0]))
+    policy = Policy.of(tree, ["east", "north"], 2)
+    assert "hyp(east, north)" in policy.explain()
+    assert "hyp(r, y) is sqrt(r^2 + y^2)" in policy.explain()
+    assert r"\operatorname{hyp}" in policy.to_latex()
+    east, north = sympy.symbols("east north", real=True)
+    assert policy.to_sympy(protected=False)[1] == sympy.sqrt(east**2 + north**2)

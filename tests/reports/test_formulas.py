@@ -47,6 +47,7 @@ def write(text, notation=Notation, digits=4):
         ("r0 = r0 + abs(x5 - 0.25)", "0.5*[city is missing] + 0.25"),
         ("r0 = x0; r0 = r0 * (x1 > 1); r0 = r0 * (x2 < 0); r0 = r0 * (x1 > 2)",
          "a*[b > 2 and age < 40]"),
+        ("r0 = r0 + (x2 == 0.3)", "[age == 43]"),
         ("r0 = x0; r0 = r0 / x0", "[a != 0]"),
         ("r0 = x0; r0 = r0 / r1", "0"),
         ("r0 = exp(x0); r0 = log(r0)", "log(exp(a))"),
@@ -92,7 +93,9 @@ def test_a_threshold_on_a_value_keeps_that_value_on_its_side(digits):
     frame = pd.DataFrame({"a": 0, "b": 0, "age": range(100), "pay": range(100), "city": "Oslo"})
     table = FEATURES.compute(COLUMNS.to_numbers(frame))
     for feature in (2, 3):
-        for k in [*table[::7, feature], *(table[::7, feature] - np.float32(1e-4))]:
+        exact = table[::7, feature]
+        beside = [np.nextafter(exact, 9), np.nextafter(exact, -9), exact - np.float32(1e-4)]
+        for k in np.concatenate([exact, *beside]):
             for sign, expected in ((">", table[:, feature] > k), ("<", table[:, feature] < k)):
                 formula = write(f"r0 = 1; r0 = r0 * (x{feature} {sign} {k!s})", digits=digits)
                 np.testing.assert_array_equal(Sheet(frame).value(*formula), expected)
