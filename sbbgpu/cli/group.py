@@ -29,7 +29,7 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise
-        except (ValueError, OSError, MemoryError, sbbgpu.DeviceError) as error:
+        except (ValueError, OSError, MemoryError, ImportError, sbbgpu.DeviceError) as error:
             raise click.ClickException(str(error) or "out of memory") from None
 
 

@@ -3,6 +3,8 @@
 import json
 import platform
 from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
 
 import click
 
@@ -28,21 +30,34 @@ def doctor() -> None:
 
 @main.command()
 @click.option("--device", help="Time only this one, beside the CPU.  [default: all that work]")
+@click.option(
+    "--plot", type=click.Path(dir_okay=False, path_type=Path), help="A .png, .svg or .pdf to draw."
+)
 @jobs_option
 @json_option
-def bench(device: str | None, jobs: int | None, as_json: bool) -> None:
-    """Measure the evaluator's throughput, CPU beside GPU."""
-    from sbbgpu.backends.cuda_setup import describe_cuda
-    from sbbgpu.benchmark import throughput
+def bench(device: str | None, plot: Path | None, jobs: int | None, as_json: bool) -> None:
+    """Measure the evaluator and whole fits, CPU beside GPU. It takes about a minute."""
+    from tqdm import tqdm
 
-    others = [device] if device else [name for name, works, _ in describe_cuda() if works]
+    from sbbgpu.benchmark.machine import describe_machine
+    from sbbgpu.benchmark.measuring import measure_all, summarise
+    from sbbgpu.benchmark.showing import to_picture, to_text
+    from sbbgpu.benchmark.workloads import Sizes
+    from sbbgpu.writing import check_writable, write_atomically
+
+    if plot:
+        if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise ValueError(f"--plot must end in .png, .svg or .pdf, not {plot.name!r}")
+        if not find_spec("matplotlib"):
+            raise ImportError('--plot needs the package matplotlib: pip install ".[all]"')
+        check_writable(plot)
+    machine = describe_machine(jobs)
+    others = [device] if device else list(machine["gpus"])
     if not others:
         click.echo("No GPU works here; `sbbgpu doctor` says why.", err=True)
-    rows = list(throughput(list(dict.fromkeys(["cpu", *others])), jobs))
-    if as_json:
-        click.echo(json.dumps({"results": rows}))
-        return
-    line = "{:8}{:11}{:12}{:>8}{:>14}{:>13}".format
-    click.echo(line("device", "operation", "operators", "points", "executed G/s", "nominal G/s"))
-    for *labels, executed, nominal in map(dict.values, rows):
-        click.echo(line(*labels, f"{executed / 1e9:.2f}", f"{nominal / 1e9:.2f}"))
+    records = measure_all(list(dict.fromkeys(["cpu", *others])), jobs, Sizes())
+    progress = tqdm(records, "Measuring", unit=" results", leave=False, disable=None)
+    report = {"machine": machine} | summarise(list(progress))
+    click.echo(json.dumps(report) if as_json else to_text(report))
+    if plot:
+        write_atomically(plot, to_picture(report, plot.suffix[1:].lower()))

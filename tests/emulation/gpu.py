@@ -74,6 +74,7 @@ class EmulatedGpu:
 
         device = use()
         device.attributes = {
+            "ClockRate": 1_000_000,
             "MultiProcessorCount": 2,
             "MaxSharedMemoryPerBlockOptin": self.shared_bytes,
         }
