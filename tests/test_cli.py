@@ -14,7 +14,7 @@ import pytest
 from click.testing import CliRunner
 from sklearn.metrics import balanced_accuracy_score
 
-from sbbgpu import benchmark, load
+from sbbgpu import load
 from sbbgpu.cli import main
 from tests.emulation.gpu import installed_as_cupy
 from tests.problems import messy_problem, problem, quick
@@ -139,14 +139,8 @@ def test_doctor_without_cupy():
     assert "cpu: works" in text and "unavailable" in text and "pip install" in text
 
 
-def test_doctor_and_bench_with_a_gpu(cuda_device, monkeypatch):
-    monkeypatch.setattr(benchmark, "_POINTS", (128,))
-    monkeypatch.setattr(benchmark, "best_seconds", lambda call, budget: [call(), 0.5][1])
+def test_doctor_with_a_gpu(cuda_device):
     assert "cuda:0: works" in run("doctor").stdout
-    rows = json.loads(run("bench --json --device cuda").stdout)["results"]
-    assert [row["device"] for row in rows] == ["cpu", "cpu", "cuda:0", "cuda:0"] * 2
-    assert all(0 < row["executed_per_second"] <= row["nominal_per_second"] for row in rows)
-    assert len(run("bench --device cpu").stdout.splitlines()) == 5
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,7 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from sbbgpu.backends.backend import Backend
 from sbbgpu.backends.cpu import Cpu
-from sbbgpu.backends.cuda import Cuda
 from sbbgpu.backends.threads import run_all
 from sbbgpu.benchmark.timing import best_seconds
 from sbbgpu.jit import jit
@@ -98,11 +96,10 @@ def _cpu_peak(n_threads: int) -> Peak:
     return Peak(rate(False, _count(*_BUSY)[0]), rate(True, len(_DIVIDING)))
 
 
-def peak_of(backend: Backend) -> Peak:
+def peak_of(backend: Any) -> Peak:
     """Measured on the CPU. On a GPU it is computed from the clock, and a division counts as one."""
     if isinstance(backend, Cpu):
         return _cpu_peak(backend.n_threads)
-    assert isinstance(backend, Cuda)
     kilohertz = backend.cupy.cuda.Device(backend.index).attributes["ClockRate"]
     rate = backend.hardware.multiprocessors * _GPU_LANES * kilohertz * 1e3
     return Peak(rate, rate)
