@@ -39,7 +39,7 @@ def train_on_files(
     table = Table.for_training(file, options)
     X, y = table.rows()
     plan, regresses = table.plan, table.plan.target_type is float
-    counts = None if regresses else count_classes(y)
+    counts = count_classes(table, y)
     if regresses and parameters.pop("class_weight"):
         raise ValueError(f"--class-weight needs classes, but {y.name!r} is taken for real values")
     _say(describe(table, X.shape[0], counts))
@@ -64,17 +64,6 @@ def train_on_files(
     if test:
         results |= _score(estimator, test_table, y_test)
     return results | ({"interrupted": True} if estimator.interrupted_ else {})
-
-
-def convert_file(file: Path, options: Options, output: Path) -> None:
-    table = Table.for_training(file, options)
-    store = table.convert(output)
-    has_classes = store.target and table.plan.target_type is not float
-    _say(
-        describe(
-            table, len(store), count_classes(store.target) if store.target and has_classes else None
-        )
-    )
 
 
 def read_for_model(model: Any, file: Path, with_labels: bool = True) -> tuple[Any, Any]:

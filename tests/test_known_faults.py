@@ -12,7 +12,9 @@ import sbbgpu
 from tests.problems import assert_same_model, messy_problem, problem, quick
 
 
-def test_a_read_only_install_and_home_give_the_same_model_under_another_hash_seed(request, tmp_path):
+def test_a_read_only_install_and_home_give_the_same_model_under_another_hash_seed(
+    request, tmp_path
+):
     """Without a cache the process compiles everything, so one run serves both checks."""
     X, y = messy_problem("auto")
     frozen, skipped = tmp_path / "frozen", shutil.ignore_patterns("__pycache__")

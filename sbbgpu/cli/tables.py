@@ -143,6 +143,9 @@ def predict(
 def convert(file: Path, output: Path, no_target: bool, **given: Any) -> None:
     """Turn FILE into a chunked HDF5 store, from which train and predict stream."""
     check_writable(output, file)
-    from sbbgpu.workflow import convert_file
+    from sbbgpu.tables.reading import Table
+    from sbbgpu.tables.summary import count_classes, describe
 
-    convert_file(file, replace(_take_options(given), has_target=not no_target), output)
+    table = Table.for_training(file, replace(_take_options(given), has_target=not no_target))
+    store = table.convert(output)
+    click.echo(describe(table, len(store), count_classes(table, store.target)), err=True)

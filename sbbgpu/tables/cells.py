@@ -18,7 +18,10 @@ INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 _THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 or 1.234: two possible readings
 # Numbers dressed up for display, such as 1,234.5, $12, 15% or (300).
-_FORMATTED = "[-+\u2212($€£ ]*\\d+(,\\d\\d)*([ \xa0\u202f,.'\u2019]\\d{3})*([.,]\\d+)?[ \xa0\u202f]?[-%€)]?"
+_FORMATTED = (
+    "[-+\u2212($€£ ]*\\d+(,\\d\\d)*([ \xa0\u202f,.'\u2019]\\d{3})*([.,]\\d+)?[ \xa0\u202f]?[-%€)]?"
+)
+_RUN = 64  # columns
 _MAX_KEPT = 2000  # distinct values that a `Tally` remembers
 
 
@@ -37,6 +40,17 @@ def _plain_numbers(cells: pa.Array) -> np.ndarray | None:
         cells[:16].cast(pa.float64())  # A failing cast is slow, so fail on a few.
         return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
     return None
+
+
+def plain_columns(cells: dict[int, pa.Array]) -> dict[int, np.ndarray]:
+    """The values of a wide table's runs of plain numbers, which spares a call per column."""
+    positions = [i for i, column in cells.items() if column.type == pa.string()]
+    found: dict[int, np.ndarray] = {}
+    for start in range(0, len(positions) - _RUN + 1, _RUN):
+        run = positions[start : start + _RUN]
+        if (values := _plain_numbers(pa.concat_arrays([cells[i] for i in run]))) is not None:
+            found.update(zip(run, values.reshape(_RUN, -1), strict=True))
+    return found
 
 
 def _tidy(cells: pa.Array) -> pa.Array:
@@ -96,18 +110,29 @@ class Tally:
     has_marks: bool = False  # such as NA, which are categories if there is nothing else
     is_declared: bool = False  # as categories, by the file
 
+    def add_some(self, values: np.ndarray) -> None:
+        """Count a feature's numbers, but look at only the first few."""
+        values = values[values == values]
+        self.n_numbers += len(values)
+        self._keep(self.numbers, values[:64].tolist())
+
     def add(self, cells: pa.Array, brief: bool = False) -> None:
-        """With `brief`, a block of plain numbers only has its first few looked at."""
+        """With `brief`, plain numbers go to `add_some`."""
         self.is_declared |= pa.types.is_dictionary(cells.type)
         values = _plain_numbers(cells) if is_spelled(cells) else to_numbers(cells, False)
-        if values is not None:
-            values = values[~np.isnan(values)]
+        if values is not None and brief:
+            self.add_some(values)
+        elif values is not None:
+            values = values[values == values]
+            distinct = pd.unique(values)
             self.n_numbers += len(values)
-            distinct = pd.unique(values[: 64 if brief else None])
             self.n_distinct += len(distinct)
-            self.has_fractions |= not brief and bool((distinct != distinct.round()).any())
+            self.has_fractions |= bool((distinct != distinct.round()).any())
             self._keep(self.numbers, distinct[:_MAX_KEPT].tolist())
-            return
+        else:
+            self._add_texts(cells)
+
+    def _add_texts(self, cells: pa.Array) -> None:
         texts, counts = _tidy(cells).drop_null().value_counts().flatten()
         self.n_distinct += len(texts)
         self.has_marks |= not len(texts) and len(to_categories(cells).categories) > 0

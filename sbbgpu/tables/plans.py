@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from unicodedata import normalize
 
-from sbbgpu.tables.cells import INTEGER, Tally, is_spelled, to_categories
+from sbbgpu.tables.cells import INTEGER, Tally, is_spelled, plain_columns, to_categories
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.formats.source import Block, Options, Source, find, listing, locate
 
@@ -35,18 +35,18 @@ def plan_training(source: Source, blocks: Iterable[Block], options: Options) -> 
     names, n_used = _full_names(source), _used_width(source, source.head)
     target = _find_target(source, names[:n_used], options)
     suspects = {i for i, name in enumerate(source.names) if _may_count_rows(name, i, source)}
-    tallies: dict[int | None, Tally] = defaultdict(Tally)
+    tallies: dict[int, Tally] = defaultdict(Tally)
+    close = suspects | ({target} if target is not None else set())
     labels: set[str] = set()
     for block in blocks:
         n_used = max(n_used, _used_width(source, [block]))
-        for i, cells in block.cells.items():
-            if i != target and (is_spelled(cells) or i in suspects):
-                tallies[i].add(cells, brief=i not in suspects)
-        if target is not None:
-            tallies[target].add(block.column(target))
-            if not tallies[target].is_continuous or options.task == "classification":
-                labels.update(to_categories(block.column(target)).categories[:_MAX_LABELS])
-                labels = set(sorted(labels)[:_MAX_LABELS])
+        _tally(block, tallies, close)
+        if (
+            target is not None
+            and len(labels) < _MAX_LABELS
+            and not _regresses(tallies[target], options)
+        ):
+            labels.update(to_categories(block.column(target)).categories)
     names = names[:n_used]
     if target != _find_target(source, names, options):
         raise ValueError("the last column is empty at first; name the target with --target")
@@ -73,7 +73,7 @@ def plan_training(source: Source, blocks: Iterable[Block], options: Options) -> 
         plan.texts.add(name)
     if target is not None:
         plan.target_name = names[target]
-        if options.task == "regression" or (not options.task and tallies[target].is_continuous):
+        if _regresses(tallies[target], options):
             plan.target_type = float
             numeric.append(tallies[target])
         elif all(map(INTEGER.fullmatch, labels)):
@@ -109,12 +109,28 @@ def plan_matching(
         if any(len(to_categories(block.column(label)).categories) for block in source.head):
             plan.target, plan.target_type = label, target_type
         numeric += [label] * (target_type is float)
-    tally = Tally()
+    tallies: dict[int, Tally] = defaultdict(Tally)
     for block in source.head:
-        for i in block.cells.keys() & numeric:
-            tally.add(block.cells[i][:1000], brief=True)
-    plan.decimal_comma = tally.has_decimal_commas
+        cells = {i: block.cells[i][:1000] for i in block.cells.keys() & numeric}
+        _tally(Block(block.places[:1000], cells), tallies, set())
+    plan.decimal_comma = any(tally.has_decimal_commas for tally in tallies.values())
     return plan
+
+
+def _regresses(target: Tally, options: Options) -> bool:
+    return options.task == "regression" if options.task else target.is_continuous
+
+
+def _tally(block: Block, tallies: dict[int, Tally], close: set[int]) -> None:
+    """Tally the columns that hold text, and look at every value of those in `close`."""
+    for i, values in (plain := plain_columns(block.cells)).items():
+        if i not in close:
+            tallies[i].add_some(values)
+    for i in block.cells.keys() - plain.keys() - close:
+        if is_spelled(block.cells[i]):
+            tallies[i].add(block.cells[i], brief=True)
+    for i in close:
+        tallies[i].add(block.column(i))
 
 
 def _full_names(source: Source) -> list[str]:

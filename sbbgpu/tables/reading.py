@@ -17,7 +17,14 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from sbbgpu.tables.cells import INTEGER, MISSING_NUMBER, NUMBER, to_categories, to_numbers
+from sbbgpu.tables.cells import (
+    INTEGER,
+    MISSING_NUMBER,
+    NUMBER,
+    plain_columns,
+    to_categories,
+    to_numbers,
+)
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.formats.detection import open_source
 from sbbgpu.tables.formats.source import Block, Options, Source
@@ -148,7 +155,11 @@ class Table:
             values = block.matrix[:, slice(len(positions)) if is_run else positions]
             values = values.astype(np.result_type(values.dtype, np.float32), copy=False)
         else:
-            parts = [self._parse(block, name, position) for name, position in columns.items()]
+            is_wide = len(columns) > 1 and not self.plan.decimal_comma
+            plain = plain_columns(block.cells) if is_wide else {}
+            parts = [
+                plain[i] if i in plain else self._parse(block, n, i) for n, i in columns.items()
+            ]
             values = np.array(parts).T if parts else np.empty((len(block.places), 0), np.float32)
         if (abs(values.data if sparse.issparse(values) else values) > _LARGEST).any():
             row, column = (int(at[0]) for at in (abs(values) > _LARGEST).nonzero())

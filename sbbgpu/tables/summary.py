@@ -15,7 +15,9 @@ from sbbgpu.tables.rows import Rows
 MAX_COUNTED = 10_000  # classes; far more than a classifier takes
 
 
-def count_classes(y: pd.Series | Rows) -> Counter[Any]:
+def count_classes(table: Table, y: pd.Series | Rows | None) -> Counter[Any] | None:
+    if y is None or table.plan.target_type is float:
+        return None
     counts: Counter[Any] = Counter()
     for part in y.batches() if isinstance(y, Rows) else [y]:
         counts.update(pd.Series(part).value_counts().to_dict())

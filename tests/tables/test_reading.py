@@ -89,7 +89,9 @@ def test_labels_keep_their_spelling(write, labels):
     assert list(y) == labels
 
 
-@pytest.mark.parametrize("cells", [["2", "4", "more"], ["2024_01", "2024_02"], ["True", "False"], ["03.02.2024"]])
+@pytest.mark.parametrize(
+    "cells", [["2", "4", "more"], ["2024_01", "2024_02"], ["True", "False"], ["03.02.2024"]]
+)
 def test_categories_that_resemble_numbers_stay_text(write, cells):
     X, _ = read_training_table(write("x,y\n" + "".join(f"{cell},1\n" for cell in cells * 4)))
     assert list(X["x"]) == cells * 4
@@ -286,3 +288,13 @@ def test_late_faults_are_named(write, monkeypatch, lines, message):
     set_block_size(monkeypatch, 40)
     with pytest.raises(ValueError, match=message):
         read_training_table(write("\n".join(["x,y", *lines])))
+
+
+def test_a_wide_table_with_one_column_of_words(write):
+    rows = [[*range(i, i + 200)] for i in range(5)]
+    for row in rows:
+        row[70] = "red"
+    X, y = read_training_table(
+        write("\n".join(",".join(map(str, row)) for row in rows)), header=False
+    )
+    assert [[*row, label] for row, label in zip(rows_of(X), y, strict=True)] == rows

@@ -67,11 +67,10 @@ def _read_block(
 ) -> tuple[Block, int]:
     """The rows that start in `chunk`, and the number of the first line left in `rest`."""
     end = line + len(chunk)
-    if separator != " " and not any('"' in text for text in chunk):
-        # Arrow is faster, but takes an unclosed quote for text and knows no runs of spaces.
-        is_row = [bool(text.strip(separator + " \t\r\n")) for text in chunk]
-        if columns := _split_plain("".join(compress(chunk, is_row)).encode(), separator, width):
-            return Block(np.arange(line, end)[is_row], dict(enumerate(columns))), end
+    is_row = [bool(text.strip(separator + ' "\t\r\n')) for text in chunk]
+    columns = _split_plain(chunk, is_row, separator, width)
+    if columns:
+        return Block(np.arange(line, end)[is_row], dict(enumerate(columns))), end
     places, cells = [], []
     for first, after, row in _split(chain(chunk, rest), separator, line):
         if len(row) != width:
@@ -86,18 +85,28 @@ def _read_block(
     return Block(np.array(places), dict(enumerate(columns))), end
 
 
-def _split_plain(text: bytes, separator: str, width: int) -> list[pa.Array] | None:
-    """None if a row has the wrong width."""
-    names = list(map(str, range(width)))
+def _split_plain(
+    chunk: list[str], is_row: list[bool], separator: str, width: int
+) -> list[pa.Array] | None:
+    """Arrow's faster way. None for faulty rows, and for quotes that it would read differently."""
+    rows = list(compress(chunk, is_row))
+    text = "".join(rows)
+    if '"' in text and (separator == " " or ' "' in text or any(s.count('"') % 2 for s in chunk)):
+        return None
+    if separator == " ":
+        text = "\n".join(map(str.strip, rows))
+        while "  " in text:
+            text = text.replace("  ", " ")
+    names, data = list(map(str, range(width))), pa.py_buffer(text.encode())
     try:
         table = pyarrow.csv.read_csv(
-            pa.py_buffer(text),
+            data,
             pyarrow.csv.ReadOptions(
-                column_names=names, block_size=len(text) + 1, use_threads=False
+                column_names=names, block_size=len(data) + 1, use_threads=False
             ),
             pyarrow.csv.ParseOptions(delimiter=separator),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
     except pa.ArrowInvalid:
         return None
-    return [column.combine_chunks() for column in table.columns]
+    return [c.combine_chunks() for c in table.columns] if len(table) == len(rows) else None
