@@ -129,7 +129,7 @@ class Table:
         return self.feed(lambda batches: self._write(path, batches))
 
     def _features(self, block: Block) -> Any:
-        plan, texts = self.plan, {}
+        plan = self.plan
         if not all(is_blank(block, position) for position in plan.blank):
             raise _Misfit("a row has a value beyond the last column")
         if len(self.source.head) > 1:
@@ -142,10 +142,12 @@ class Table:
             ]:
                 raise ValueError(f"a sparse file cannot supply the text column {words[0]!r}")
             return self._numbers(block, numeric)
-        for name, position in plan.features.items():
-            if name in plan.texts:
-                cells = pa.nulls(len(block.places), pa.string())
-                texts[name] = to_categories(cells if position is None else block.column(position))
+        blank = pa.nulls(len(block.places), pa.string())
+        texts = {
+            name: to_categories(blank if i is None else block.column(i))
+            for name, i in plan.features.items()
+            if name in plan.texts
+        }
         return self._frame(self._numbers(block, numeric), texts)
 
     def _numbers(self, block: Block, columns: dict[str, Any]) -> Any:

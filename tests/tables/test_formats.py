@@ -121,7 +121,7 @@ def test_parquet_types(path):
 def test_sheets_titles_and_row_numbers(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
         pd.DataFrame([["Read me"]]).to_excel(book, sheet_name="notes")
-        rows = [["Survey"], [], ["a", "b", "y"], [1.5, "NA", 1], [], [2, "EU", 2]]
+        rows = [["Survey", "", ""], [""] * 3, [*"aby"], [1.5, "NA", 1], [""] * 3, [2, "EU", 2]]
         for name, more in {"good": [[3, "EU", 1]], "bad": [["oops", "EU", 1]]}.items():
             pd.DataFrame(rows + more).to_excel(book, sheet_name=name, header=False, index=False)
     read, y = read_training_table(path)

@@ -20,7 +20,8 @@ class _Decoder:
     """One pass over a file. `line` is the line last read."""
 
     def __init__(self, path: Path, options: Options, is_sparse: bool) -> None:
-        self.line, self.output, self._is_sparse = 0, None, is_sparse
+        self.line, self._is_sparse = 0, is_sparse
+        self.output: str | None = None  # the target, as a KEEL file names it
         self._items = self._decode(path, options)
         self.attributes: list[tuple[str, Any]] = next(self._items)
 
