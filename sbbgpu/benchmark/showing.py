@@ -42,7 +42,7 @@ def to_picture(report: dict[str, Any], file_format: str) -> bytes:
     usual = scores[scores["sweep"] == "operators"].iloc[0]
     centre = (scores["sweep"] == "points") & (scores["points"] == usual["points"])
     figure = Figure(figsize=(13, 3.6), layout="constrained")
-    *curves, bars = figure.subplots(1, 4, sharey=True)
+    *curves, dots = figure.subplots(1, 4, sharey=True)
     for axes, sweep in zip(curves, ("points", "programs", "features"), strict=True):
         for device, rows in scores[centre | (scores["sweep"] == sweep)].groupby("device"):
             rows = rows.sort_values(sweep)
@@ -50,7 +50,10 @@ def to_picture(report: dict[str, Any], file_format: str) -> bytes:
         axes.set_xlabel(sweep)
     mixes = scores["sweep"].isin(["operators", "evolved"]) & (scores["points"] == usual["points"])
     rates = scores[centre | mixes].pivot_table("executed_per_second", "operators", "device")
-    rates.plot.bar(ax=bars, rot=20, legend=False, xlabel="")
+    for device in rates:
+        dots.plot(rates.index, rates[device], "o")
+    dots.tick_params("x", labelrotation=20)
+    dots.set_ylim(scores["executed_per_second"].min() / 3)
     curves[0].set_ylabel("executed instructions a second")
     curves[0].legend()
     machine = report["machine"]
