@@ -5,21 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from sbbgpu.backends.cpu import zero_table
-from sbbgpu.backends.cpu_loops import (
-    COPY,
-    LANES,
-    fill_constant,
-    run_offer,
-    run_operator,
-    store_row,
-)
+from sbbgpu.backends.cpu_loops import LANES
+from sbbgpu.episodes.auction import FIRST_SLOT, SEAT, hold_auction
 from sbbgpu.episodes.forest import Forest
-from sbbgpu.jit import helper, jit, pick
+from sbbgpu.jit import helper, jit
 from sbbgpu.programs.llvm import clean_scalar
-from sbbgpu.programs.tape import CLOSE, CONSTANT, FEATURE, OFFER, OPEN
 
 TILE = 256  # lanes
-_SEAT, _BEST, _A, _B, _SLOTS = range(5)  # the rows of `Desk.values`
+_LARGEST = np.finfo(np.float32).max
 
 
 class Desk(NamedTuple):
@@ -28,7 +21,7 @@ class Desk(NamedTuple):
     features: np.ndarray  # a table, which the caller fills
     gathered: np.ndarray  # the same, for the lanes that have reached one team
     lanes: np.ndarray  # which those are
-    values: np.ndarray  # a table of the auction's state, two constants, and the tape's slots
+    values: np.ndarray  # a table, for `hold_auction`
     choices: np.ndarray  # per lane: the action, or `~t` while it waits for team `t`
 
 
@@ -37,46 +30,7 @@ def new_desk(forest: Forest, n_lanes: int) -> Desk:
     n_features = forest.reads.shape[1]
     features, gathered = zero_table(n_features, n_lanes), zero_table(n_features, n_lanes)
     lanes, choices = np.zeros(n_lanes, np.int32), np.zeros(n_lanes, np.int32)
-    return Desk(features, gathered, lanes, zero_table(_SLOTS + forest.n_slots, n_lanes), choices)
-
-
-@helper
-def _hold_auction(steps: np.ndarray, table: np.ndarray, values: np.ndarray, count: int) -> None:
-    """Run one team's tape, and leave the winning seats in `values[_SEAT]`.
-
-    This is called once per step of an episode, so unlike the evaluator it sets nothing up.
-    """
-    pitch, features, first = (
-        table.strides[0],
-        np.int64(table.ctypes.data),
-        np.int64(values.ctypes.data),
-    )
-    seat, best, slots = first + _SEAT * pitch, first + _BEST * pitch, first + _SLOTS * pitch
-    for index in range(len(steps)):
-        step = steps[index]
-        op, a, b = np.int64(step["op"]), np.int64(step["a"]), np.int64(step["b"])
-        a, a_stride = _locate(step["kinds"] & 15, a, features, slots, pitch, first + _A * pitch)
-        b, b_stride = _locate(step["kinds"] >> 4, b, features, slots, pitch, first + _B * pitch)
-        if op < CLOSE:
-            dest = slots + step["dest"] * pitch
-            run_operator((op, dest, a, a_stride, b, b_stride, step["k"], count, dest))
-        elif op == OFFER:
-            run_offer((a, a_stride, b, b_stride, best, seat, count))
-        elif op == OPEN:
-            store_row((best, a, a_stride, count, COPY))
-            store_row((seat, b, b_stride, count, COPY))
-        else:
-            return
-
-
-@helper
-def _locate(
-    kind: int, field: int, features: int, slots: int, pitch: int, spare: int
-) -> tuple[int, int]:
-    if kind == CONSTANT:
-        fill_constant((spare, field))
-        return spare, 0
-    return pick(kind == FEATURE, features, slots) + field * pitch, 4
+    return Desk(features, gathered, lanes, zero_table(FIRST_SLOT + forest.n_slots, n_lanes), choices)
 
 
 @helper
@@ -86,7 +40,7 @@ def descend(forest: Forest, root: int, desk: Desk, count: int) -> None:
     Teams defer only to earlier ones, so taking the latest first runs each at most once.
     """
     features, gathered, lanes, values, choices = desk
-    actions, has_won, seats = forest.actions, forest.has_won, values[_SEAT]
+    actions, has_won, seats = forest.actions, forest.has_won, values[SEAT]
     team, n_here = root, count
     for lane in range(count):
         lanes[lane] = lane
@@ -97,9 +51,10 @@ def descend(forest: Forest, root: int, desk: Desk, count: int) -> None:
                     source, target = features[feature], gathered[feature]
                     for i in range(n_here):
                         target[i] = source[np.uint32(lanes[i])]
-        steps = forest.steps[forest.firsts[team] : forest.firsts[team + 1]]
-        table = gathered if n_here < count else features
-        _hold_auction(steps, table, values, (n_here + LANES - 1) & -LANES)
+        steps = np.int64(forest.steps.ctypes.data) + forest.firsts[team] * forest.steps.itemsize
+        table = np.int64((gathered if n_here < count else features).ctypes.data)
+        for at in range(0, 4 * n_here, 4 * LANES):
+            hold_auction(steps, table + at, np.int64(values.ctypes.data) + at, values.strides[0])
         for i in range(n_here):
             seat = np.uint32(np.int32(seats[i]))
             choices[np.uint32(lanes[i])] = actions[seat]
@@ -131,7 +86,7 @@ def decide(
         for feature in range(len(centers)):
             for lane in range(count):
                 value = (states[first + lane, feature] - centers[feature]) * scales[feature]
-                desk.features[feature, lane] = clean_scalar(value)
+                desk.features[feature, lane] = clean_scalar(max(-_LARGEST, min(value, _LARGEST)))
         descend(forest, roots[first], desk, count)
         for lane in range(count):
             actions[first + lane] = desk.choices[lane]

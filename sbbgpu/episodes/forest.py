@@ -11,7 +11,7 @@ from sbbgpu.programs.lowering import Jobs, lower
 from sbbgpu.programs.tape import FEATURE, Target
 from sbbgpu.programs.teams import Teams
 
-_SEGMENT_PER_TEAM = Target(segment_steps=1)
+_SEGMENT_PER_TEAM = Target(segment_steps=1, accumulator=True)
 
 
 class Forest(NamedTuple):

@@ -19,7 +19,7 @@ _AUTO = {
 _PRESETS: dict[str, Mapping[str, Any]] = {"auto": _AUTO, "thesis": {}}
 
 
-def preset_parameters(preset: str, task: ControlTask) -> dict[str, Any]:
+def preset_parameters(preset: str, task: ControlTask, is_hinted: bool) -> dict[str, Any]:
     if not isinstance(preset, str) or preset not in _PRESETS:
         raise ValueError(f"preset must be 'auto' or 'thesis', not {preset!r}")
     return {**_PRESETS[preset], **task.parameters(preset), "target_score": task.target}

@@ -8,6 +8,7 @@ from sbbgpu.episodes.forest import Forest
 from sbbgpu.evolution.arena import Arena
 from sbbgpu.evolution.population import Hosts, Symbionts
 from sbbgpu.evolution.random import generator
+from sbbgpu.policies.expansion import Expansion
 from sbbgpu.policies.player import Moment, Player, Results, walk
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.programs import Programs
@@ -51,17 +52,26 @@ class Problem:
     """The loop's `Task`. Solving an episode adds `bonus` to its reward, for selection only."""
 
     def __init__(
-        self, player: Player, observations: np.ndarray, validation: np.ndarray, bonus: float = 0.0
+        self,
+        player: Player,
+        expansion: Expansion,
+        observations: np.ndarray,
+        validation: np.ndarray,
+        bonus: float,
     ) -> None:
         self.player, self.task, self.validation = player, player.task, validation
         self.n_actions, self._bonus = len(player.task.action_names), bonus
-        self._inputs = player.features.compute(observations)
+        self.expansion = expansion
+        self._inputs = expansion.terms(player.features.compute(observations))
 
     def sample_inputs(self, rng: np.ndarray, count: int) -> np.ndarray:
         return self._inputs[integers(rng, len(self._inputs), count)]
 
     def arena(self, n_points: int, below: Hierarchy | None, points: np.ndarray | None) -> Arena:
         return _Starts(self, n_points, below, points)
+
+    def forest(self, code: np.ndarray, teams: Teams, actions: np.ndarray) -> Forest:
+        return Forest.of(*self.expansion.expand(code, teams, actions), len(self.player.features))
 
     def outcomes(self, results: Results) -> np.ndarray:
         rewards, solved, _ = results
@@ -74,7 +84,7 @@ class Problem:
 
         Where the task steps in Python the roots race, and those that drop out rank below the rest.
         """
-        forest = Forest.of_hierarchy(candidates, len(self.player.features))
+        forest = self.forest(candidates.programs.code, candidates.teams, candidates.actions)
         scores, running = np.zeros(len(candidates.roots)), np.arange(len(candidates.roots))
         outcomes = np.zeros((len(running), 0))
         for fraction in (1,) if self.player.is_compiled else _RACE:
@@ -131,7 +141,8 @@ class _Starts(Arena):
                 )
                 self._outcomes[np.ix_(players, points)] = self._problem.outcomes(results)
         self._is_new[:] = False
-        hosts.has_won[seated] |= forest.has_won[len(self._below.teams.members) :] != 0
+        has_won = forest.has_won.reshape(-1, self._problem.expansion.n_views).any(axis=1)
+        hosts.has_won[seated] |= has_won[len(self._below.teams.members) :]
         return self._outcomes.copy()
 
     def _forest(self, hosts: Hosts, symbionts: Symbionts) -> Forest:
@@ -149,4 +160,4 @@ class _Starts(Arena):
         )
         actions = symbionts.actions[living]
         actions = np.concatenate([below.actions, ~below.roots[actions] if n_below else actions])
-        return Forest.of(code, teams, actions, len(self._problem.player.features))
+        return self._problem.forest(code, teams, actions)

@@ -18,6 +18,7 @@ from sbbgpu.models.census import take_census
 from sbbgpu.models.checkpoint import Checkpoint
 from sbbgpu.models.model import Model
 from sbbgpu.models.resuming import evolve_safely
+from sbbgpu.policies.expansion import Expansion
 from sbbgpu.policies.player import Player
 from sbbgpu.policies.policy import Policy, check_seed
 from sbbgpu.policies.presets import preset_parameters
@@ -25,6 +26,7 @@ from sbbgpu.policies.problem import Problem, explore, sample_observations
 from sbbgpu.policies.scaling import choose_features
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tasks.catalogue import BUILT_IN, make_task
+from sbbgpu.tasks.control import Hints
 
 _N_CENSUS_EPISODES = 16
 
@@ -37,6 +39,7 @@ def train_policy(
     time_limit: float | None = None,
     random_state: int | None = None,
     task_options: Mapping[str, Any] | None = None,
+    hints: bool = True,
     reuse: Policy | None = None,
     initial_programs: Any = None,
     n_validation: int | None = None,
@@ -56,6 +59,8 @@ def train_policy(
     levels : a number, or "auto" to add levels for as long as they help. None is the preset's.
     time_limit : seconds after which evolution stops. Without one, the seed decides the result.
     task_options : for a task given by name, such as `{"reward": "binary"}`.
+    hints : whether the default preset uses a built-in task's symmetries and derived terms. It does
+        not with `reuse`, `initial_programs` or `max_instructions`.
     reuse : a policy whose population serves as the actions of the first new level.
     initial_programs : teams to start from.
     n_validation : how many fixed starts choose the champion.
@@ -78,11 +83,14 @@ def train_policy(
             raise TypeError("reuse must be a Policy; sbbgpu.load reads one from a file")
         reuse.check_fit(task)
     changes = {k: v for k, v in {**parameters, "levels": levels}.items() if v is not None}
-    parameters = preset_parameters(preset, task) | changes
+    is_free = reuse is None and initial_programs is None and "max_instructions" not in changes
+    known = task.hints() if hints and preset == "auto" and is_free else None
+    parameters = preset_parameters(preset, task, known is not None) | changes
+    known = known or Hints.plain(len(task.input_names), len(task.action_names))
     schedule = make_schedule(parameters)
 
     below = reuse.population_ if reuse else None
-    identity = {"task": task.name, "task_options": task_options or {}, "preset": preset}
+    identity = {"task": task.name, "task_options": task_options or {}, "preset": preset, "hints": hints}
     identity |= {"random_state": random_state, "n_validation": n_validation, **parameters}
     data = [task.starts(generator(0), 4), *(below.to_arrays("").values() if below else ())]
     saved = Checkpoint(checkpoint, resume, seed, identity | {"initial": initial_programs}, data)
@@ -93,7 +101,8 @@ def train_policy(
     features = reuse.model_.features if reuse else choose_features(task, observations, is_auto)
     player = Player(task, features, device, n_jobs, schedule[0].team_gap * schedule[0].n_points)
     validation = task.test_starts(spawn(rng), int(n_validation))
-    problem = Problem(player, observations, validation, task.solved_bonus * is_auto)
+    expansion = Expansion(known, max(settings.n_registers for settings in schedule))
+    problem = Problem(player, expansion, observations, validation, task.solved_bonus * is_auto)
     run = Run(problem, schedule, rng, below, initial_programs)
     history: list[dict[str, Any]] = []
 
@@ -105,11 +114,11 @@ def train_policy(
         deadline = started + (time_limit or math.inf)
         evolve_safely(run, saved, history, deadline, observe, interrupt)
         policy = Policy(
-            Model(features, run.champion()),
+            Model(features, expansion.plain(run.champion())),
             Columns(list(task.input_names), {}),
             list(task.action_names),
             task.action_values,
-            run.population(),
+            expansion.plain(run.population()),
             *_recipe(given, task_options or {}),
             history,
             player.device,

@@ -9,6 +9,7 @@ import numpy as np
 from sbbgpu.evolution.random import uniforms
 from sbbgpu.programs.arithmetic import clean, cos, maximum, minimum
 from sbbgpu.programs.tracing import Value, fma, select
+from sbbgpu.tasks.control import Hints
 from sbbgpu.tasks.traced import State, TracedTask, flag, sin, wrap
 
 _DT, _GRAVITY = 0.2, 9.8
@@ -40,6 +41,12 @@ class Acrobot(TracedTask):
 
     def scaling(self) -> tuple[Sequence[float], Sequence[float]]:
         return [0] * 6, (1, 1, 1, 1, 2, 4)
+
+    def hints(self) -> Hints:
+        """Left and right are alike."""
+        views = ("x0 x1 x2 x3 x4 x5", "x0 r0 x2 r1 r2 r3")
+        prelude = "r0 = r0 - x1; r1 = r1 - x3; r2 = r2 - x4; r3 = r3 - x5"
+        return Hints([view.split() for view in views], [(0, 1, 2), (2, 1, 0)], prelude)
 
     def sense(self, state: State) -> State:
         return cos(state[0]), sin(state[0]), cos(state[1]), sin(state[1]), state[2], state[3]

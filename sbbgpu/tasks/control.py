@@ -1,11 +1,30 @@
 """`ControlTask`: a sequential task, stepped many episodes at a time."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sbbgpu.evolution.random import uniforms
+
+
+class Hints(NamedTuple):
+    """What the default preset may know of a task's geometry. Trained policies do not need it.
+
+    Evolved programs read terms: inputs (`x3`), or registers that the `prelude` fills from the
+    inputs (`r0`). Each of the task's symmetries is a view, and every bidder bids once per view.
+    The first view is the task as it is.
+    """
+
+    views: Sequence[Sequence[str]]  # per view, what stands for each term
+    actions: Sequence[Sequence[int]] | np.ndarray  # per view, what stands for each action
+    prelude: str = ""
+    labels: np.ndarray | None = None  # per view, what stands for the input values 0, 1, ...
+
+    @classmethod
+    def plain(cls, n_inputs: int, n_actions: int) -> "Hints":
+        """Hints that change nothing."""
+        return cls([[f"x{i}" for i in range(n_inputs)]], [range(n_actions)])
 
 
 class ControlTask:
@@ -31,6 +50,9 @@ class ControlTask:
 
     def scaling(self) -> tuple[Sequence[float], Sequence[float]] | None:
         """The inputs' centres and spreads (powers of two), or None to have them measured."""
+        return None
+
+    def hints(self) -> Hints | None:
         return None
 
     def starts(self, rng: np.ndarray, count: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sbbgpu.programs.tracing import Value, equal, select
-from sbbgpu.tasks.control import integers, normals
+from sbbgpu.tasks.control import Hints, integers, normals
 from sbbgpu.tasks.traced import State, TracedTask, flag
 
 # In the state's order: each face's outward direction, and the direction that is up when it is read
@@ -24,25 +24,29 @@ _FACES = {
 }
 _TURNS = "FBUDLR"
 _INITIAL_TWISTS, _VARYING_TWISTS = 10, 3
+_CENTRES = np.arange(4, 54, 9)
 SOLVED = np.repeat(np.arange(6, dtype=np.float32), 9)
+_PLACES = np.array(
+    [
+        3 * np.array(out) + 2 * (row * np.array(up) + column * np.cross(up, out))
+        for out, up in _FACES.values()
+        for row, column in itertools.product((1, 0, -1), (-1, 0, 1))
+    ]
+)
+
+
+def _facelets_at(places: np.ndarray) -> np.ndarray:
+    return (places[:, None] == _PLACES).all(axis=2).argmax(axis=1)
 
 
 def _permutations() -> np.ndarray:
     """After move `m`, facelet `i` has the colour that was at `result[m, i]`."""
-    places = np.array(
-        [
-            3 * np.array(out) + 2 * (row * np.array(up) + column * np.cross(up, out))
-            for out, up in _FACES.values()
-            for row, column in itertools.product((1, 0, -1), (-1, 0, 1))
-        ]
-    )
-    index = {tuple(place): i for i, place in enumerate(places)}
     clockwise = []
     for face in _TURNS:
         axis = np.array(_FACES[face][0])
-        heights = (places * axis).sum(axis=1, keepdims=True)
-        origins = np.where(heights > 0, np.cross(axis, places) + heights * axis, places)
-        clockwise.append([index[tuple(origin)] for origin in origins])
+        heights = (_PLACES * axis).sum(axis=1, keepdims=True)
+        origins = np.where(heights > 0, np.cross(axis, _PLACES) + heights * axis, _PLACES)
+        clockwise.append(_facelets_at(origins))
     return np.concatenate([clockwise, np.argsort(clockwise)])
 
 
@@ -73,6 +77,19 @@ class Rubik(TracedTask):
 
     def scaling(self) -> tuple[Sequence[float], Sequence[float]]:
         return [0] * 54, [1] * 54
+
+    def hints(self) -> Hints:
+        """The cube's 48 rotations and reflections, each with the colours renamed to match."""
+        images = np.array(
+            [
+                _facelets_at(_PLACES[:, axes] * signs)
+                for axes in itertools.permutations(range(3))
+                for signs in itertools.product((1, -1), repeat=3)
+            ]
+        )
+        turns = [(image[MOVES][:, None] == MOVES[:, image]).all(2).argmax(1) for image in images]
+        views = [[f"x{i}" for i in np.delete(image, _CENTRES)] for image in images]
+        return Hints(views, np.array(turns), labels=images[:, _CENTRES] // 9)
 
     def advance(self, state: State, action: Value, steps: Value) -> tuple[State, Value]:
         following = list(state)

@@ -9,7 +9,7 @@ import numpy as np
 from sbbgpu.evolution.random import uniforms
 from sbbgpu.programs.arithmetic import maximum
 from sbbgpu.programs.tracing import Value, equal, fma, select
-from sbbgpu.tasks.control import integers
+from sbbgpu.tasks.control import Hints, integers
 from sbbgpu.tasks.traced import State, TracedTask, flag, total
 
 OPPONENTS = (
@@ -49,6 +49,12 @@ class TicTacToe(TracedTask):
 
     def scaling(self) -> tuple[Sequence[float], Sequence[float]]:
         return [0] * 9, [1] * 9
+
+    def hints(self) -> Hints:
+        """The board's eight rotations and reflections."""
+        grid = np.arange(9).reshape(3, 3)
+        cells = np.array([np.rot90(side, i).ravel() for side in (grid, grid.T) for i in range(4)])
+        return Hints([[f"x{cell}" for cell in view] for view in cells], cells)
 
     def advance(self, state: State, action: Value, steps: Value) -> tuple[State, Value]:
         board, ranks, skill = state[:9], state[9:18], state[18]

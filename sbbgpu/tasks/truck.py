@@ -10,7 +10,7 @@ import numpy as np
 from sbbgpu.evolution.random import uniforms
 from sbbgpu.programs.arithmetic import cos
 from sbbgpu.programs.tracing import Value, equal, fma, select
-from sbbgpu.tasks.control import normals
+from sbbgpu.tasks.control import Hints, normals
 from sbbgpu.tasks.traced import State, TracedTask, flag, sin, sqrt, wrap
 
 CAB, SEMI = 6.0, 14.0  # metres; the front wheels travel one per step
@@ -42,6 +42,17 @@ class Truck(TracedTask):
 
     def scaling(self) -> tuple[Sequence[float], Sequence[float]]:
         return (0, 0, 0, 0), (32, 32, 1, 1)
+
+    def hints(self) -> Hints:
+        """The semi's heading, the hitch, and the dock as seen from the semi. The yard is a mirror."""
+        prelude = """
+            r0 = cos(x2); r1 = sin(x2); r2 = x3; r2 = r2 - x2; r2 = sin(r2)
+            r3 = x0; r3 = r3 * r0; r4 = x0; r4 = r4 * r1
+            r5 = x1; r5 = r5 * r0; r6 = x1; r6 = r6 * r1
+            r7 = r7 - x1; r8 = r8 - r1; r9 = r9 - r2; r10 = r10 - r4; r11 = r11 - r5
+        """
+        views = ("x0 r0 r3 r6 x1 r1 r2 r4 r5", "x0 r0 r3 r6 r7 r8 r9 r10 r11")
+        return Hints([view.split() for view in views], [(0, 1, 2), (2, 1, 0)], prelude)
 
     def advance(self, state: State, action: Value, steps: Value) -> tuple[State, Value]:
         """The thesis's equations turn the cab by atan(sin u / CAB), the semi by atan(C / SEMI)."""
