@@ -72,7 +72,9 @@ class _Interpreter:
             leaders = offered
             if not is_first:
                 held = [b.load(row, align=4) for row in (self.best, self.seat)]
-                leaders = emitter.emit(OFFER_GRAPH, dict(zip(OFFER_INPUTS, offered + held, strict=True)))
+                leaders = emitter.emit(
+                    OFFER_GRAPH, dict(zip(OFFER_INPUTS, offered + held, strict=True))
+                )
             for value, row in zip(leaders, (self.best, self.seat), strict=True):
                 b.store(value, row, align=4)
         b.cbranch(b.icmp_signed("==", op, INT(CLOSE)), end, loop)
@@ -83,11 +85,16 @@ class _Interpreter:
         with b.if_else(b.icmp_signed("==", kind, INT(PREVIOUS))) as (is_latest, is_other):
             with is_latest:
                 b.store(b.load(self.latest), target)
-            with is_other, b.if_else(b.icmp_signed("==", kind, INT(CONSTANT))) as (constant, stored):
+            with (
+                is_other,
+                b.if_else(b.icmp_signed("==", kind, INT(CONSTANT))) as (constant, stored),
+            ):
                 with constant:
                     b.store(self.emitter.splat(b.bitcast(field, FLOAT)), target)
                 with stored:
-                    table = b.select(b.icmp_signed("==", kind, INT(FEATURE)), self.features, self.slots)
+                    table = b.select(
+                        b.icmp_signed("==", kind, INT(FEATURE)), self.features, self.slots
+                    )
                     b.store(b.load(self._row(table, field), align=4), target)
 
     def _row(self, table: Any, row: Any) -> Any:

@@ -9,7 +9,7 @@ from sbbgpu.backends.cpu import zero_table
 from sbbgpu.backends.threads import run_all
 from sbbgpu.episodes.deciding import TILE, descend, new_desk
 from sbbgpu.episodes.forest import Forest
-from sbbgpu.episodes.native import Native, apply
+from sbbgpu.episodes.native import apply, compile_graph
 from sbbgpu.episodes.rules import N_RESULTS, Rules
 from sbbgpu.jit import helper, jit
 
@@ -76,10 +76,8 @@ def _play(
 
 
 class CpuEngine:
-    name = "cpu"
-
     def __init__(self, rules: Rules, n_threads: int) -> None:
-        self._natives, self._n_threads = [Native(graph) for graph in rules], n_threads
+        self._natives, self._n_threads = [compile_graph(graph) for graph in rules], n_threads
 
     def play(self, forest: Forest, roots: np.ndarray, states: np.ndarray) -> np.ndarray:
         """Float32 (results, roots, states): how each root's episode from each state went."""

@@ -30,7 +30,9 @@ def new_desk(forest: Forest, n_lanes: int) -> Desk:
     n_features = forest.reads.shape[1]
     features, gathered = zero_table(n_features, n_lanes), zero_table(n_features, n_lanes)
     lanes, choices = np.zeros(n_lanes, np.int32), np.zeros(n_lanes, np.int32)
-    return Desk(features, gathered, lanes, zero_table(FIRST_SLOT + forest.n_slots, n_lanes), choices)
+    return Desk(
+        features, gathered, lanes, zero_table(FIRST_SLOT + forest.n_slots, n_lanes), choices
+    )
 
 
 @helper

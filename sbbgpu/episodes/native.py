@@ -3,6 +3,7 @@
 It is called by address, so the episode loop is compiled once and serves every task.
 """
 
+import functools
 import itertools
 from typing import Any
 
@@ -44,6 +45,9 @@ class Native:
         table[: self.n_inputs, : len(rows)] = rows.T
         _apply_in_place(self.address, table)
         return table[: self.n_outputs, : len(rows)].T
+
+
+compile_graph = functools.lru_cache(64)(Native)
 
 
 def _emit(context: Any, function: ir.Function, graph: Graph) -> None:

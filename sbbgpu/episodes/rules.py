@@ -1,6 +1,5 @@
 """`Rules`: a task's dynamics as traced graphs, from which both engines are generated."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from sbbgpu.programs.tracing import Value, variable
@@ -13,7 +12,7 @@ class Graph(NamedTuple):
     """A function from one row of float32 numbers to another. It reads `inputs(n_inputs)`."""
 
     n_inputs: int
-    outputs: Sequence[Value]
+    outputs: tuple[Value, ...]
 
 
 class Rules(NamedTuple):

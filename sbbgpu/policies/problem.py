@@ -19,6 +19,7 @@ _N_EXPLORATIONS = 32
 _SAMPLE_VALUES = 1 << 20
 _P_NEW_ACTION = 0.5  # a random walk that holds its actions for a while goes farther
 _MARGIN = 3  # standard errors by which a policy must clear a task's target
+_NEAR_MISS = 0.25  # what an unsolved episode's reward counts for, where only solving matters
 _RACE = (16, 4, 1)  # where episodes are dear, each round plays this fraction of the starts
 _NOTHING = Hierarchy(Programs.parse([]), Teams.of([], 0), np.zeros(0, int), np.zeros(0, int))
 
@@ -49,7 +50,10 @@ def sample_observations(moments: Iterable[Moment]) -> np.ndarray:
 
 
 class Problem:
-    """The loop's `Task`. Solving an episode adds `bonus` to its reward, for selection only."""
+    """The loop's `Task`. With `is_pass_fail`, all solved episodes have the outcome 1.
+
+    Selection then spends nothing on how neatly a start is solved, and turns to those that are not.
+    """
 
     def __init__(
         self,
@@ -57,10 +61,10 @@ class Problem:
         expansion: Expansion,
         observations: np.ndarray,
         validation: np.ndarray,
-        bonus: float,
+        is_pass_fail: bool,
     ) -> None:
         self.player, self.task, self.validation = player, player.task, validation
-        self.n_actions, self._bonus = len(player.task.action_names), bonus
+        self.n_actions, self._is_pass_fail = len(player.task.action_names), is_pass_fail
         self.expansion = expansion
         self._inputs = expansion.terms(player.features.compute(observations))
 
@@ -75,8 +79,8 @@ class Problem:
 
     def outcomes(self, results: Results) -> np.ndarray:
         rewards, solved, _ = results
-        if solved is not None and self._bonus:
-            rewards = (rewards + self._bonus * solved) / (1 + self._bonus)
+        if solved is not None and self._is_pass_fail:
+            rewards = np.where(solved, 1, rewards * _NEAR_MISS)
         return rewards.astype(np.float32)
 
     def score(self, candidates: Hierarchy) -> np.ndarray:

@@ -17,7 +17,7 @@ def make_features(centers: Any, spreads: Any) -> Features:
     specs = np.zeros(len(centers), FEATURE)
     specs["column"], specs["kind"] = np.arange(len(specs)), SCALED
     specs["center"], specs["spread"] = np.float32(centers), spreads
-    return Features(specs, np.zeros(0, np.float32))
+    return Features(specs, np.zeros(0, np.float32), np.arange(len(specs), dtype=np.int32))
 
 
 def choose_features(task: ControlTask, observations: np.ndarray, is_scaled: bool) -> Features:

@@ -21,7 +21,7 @@ from sbbgpu.models.resuming import evolve_safely
 from sbbgpu.policies.expansion import Expansion
 from sbbgpu.policies.player import Player
 from sbbgpu.policies.policy import Policy, check_seed
-from sbbgpu.policies.presets import preset_parameters
+from sbbgpu.policies.presets import overridden, preset_parameters
 from sbbgpu.policies.problem import Problem, explore, sample_observations
 from sbbgpu.policies.scaling import choose_features
 from sbbgpu.tables.columns import Columns
@@ -85,12 +85,17 @@ def train_policy(
     changes = {k: v for k, v in {**parameters, "levels": levels}.items() if v is not None}
     is_free = reuse is None and initial_programs is None and "max_instructions" not in changes
     known = task.hints() if hints and preset == "auto" and is_free else None
-    parameters = preset_parameters(preset, task, known is not None) | changes
     known = known or Hints.plain(len(task.input_names), len(task.action_names))
+    parameters = overridden({**preset_parameters(preset, task), **known.parameters}, changes)
     schedule = make_schedule(parameters)
 
     below = reuse.population_ if reuse else None
-    identity = {"task": task.name, "task_options": task_options or {}, "preset": preset, "hints": hints}
+    identity = {
+        "task": task.name,
+        "task_options": task_options or {},
+        "preset": preset,
+        "hints": hints,
+    }
     identity |= {"random_state": random_state, "n_validation": n_validation, **parameters}
     data = [task.starts(generator(0), 4), *(below.to_arrays("").values() if below else ())]
     saved = Checkpoint(checkpoint, resume, seed, identity | {"initial": initial_programs}, data)
@@ -98,11 +103,12 @@ def train_policy(
     rng = generator(saved.seed)
     observations = explore(task, spawn(rng))
     is_auto = preset == "auto"
-    features = reuse.model_.features if reuse else choose_features(task, observations, is_auto)
+    is_scaled = is_auto and initial_programs is None  # a user's programs are in the task's units
+    features = reuse.model_.features if reuse else choose_features(task, observations, is_scaled)
     player = Player(task, features, device, n_jobs, schedule[0].team_gap * schedule[0].n_points)
     validation = task.test_starts(spawn(rng), int(n_validation))
     expansion = Expansion(known, max(settings.n_registers for settings in schedule))
-    problem = Problem(player, expansion, observations, validation, task.solved_bonus * is_auto)
+    problem = Problem(player, expansion, observations, validation, task.is_pass_fail and is_auto)
     run = Run(problem, schedule, rng, below, initial_programs)
     history: list[dict[str, Any]] = []
 

@@ -1,8 +1,9 @@
 """The Acrobot: two links, with a motor at the elbow. The dynamics are those of Acrobot-v1."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from sbbgpu.evolution.random import uniforms
 from sbbgpu.programs.arithmetic import clean, cos, maximum, minimum
 from sbbgpu.programs.tracing import Value, fma, select
 from sbbgpu.tasks.control import Hints
-from sbbgpu.tasks.traced import State, TracedTask, flag, sin, wrap
+from sbbgpu.tasks.traced import SEARCH, State, TracedTask, flag, sin, wrap
 
 _DT, _GRAVITY = 0.2, 9.8
 _TOP_SPEEDS = (4 * math.pi, 9 * math.pi)
@@ -38,6 +39,9 @@ class Acrobot(TracedTask):
     def __post_init__(self) -> None:
         if self.goal not in ("swing-up", "handstand"):
             raise ValueError(f"goal must be 'swing-up' or 'handstand', not {self.goal!r}")
+
+    def parameters(self, preset: str) -> Mapping[str, Any]:
+        return {} if preset == "thesis" else SEARCH | {"n_points": 64, "patience": 150}
 
     def scaling(self) -> tuple[Sequence[float], Sequence[float]]:
         return [0] * 6, (1, 1, 1, 1, 2, 4)

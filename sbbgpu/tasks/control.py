@@ -20,6 +20,7 @@ class Hints(NamedTuple):
     actions: Sequence[Sequence[int]] | np.ndarray  # per view, what stands for each action
     prelude: str = ""
     labels: np.ndarray | None = None  # per view, what stands for the input values 0, 1, ...
+    parameters: Mapping[str, Any] = {}  # of the loop, where they should differ under these hints
 
     @classmethod
     def plain(cls, n_inputs: int, n_actions: int) -> "Hints":
@@ -39,7 +40,7 @@ class ControlTask:
     input_names: Sequence[str]  # of an observation's columns
     max_steps: int
     target: float | None = None  # a mean reward at which there is no more to learn
-    solved_bonus = 0.0  # what solving adds to an episode's reward in the default preset's fitness
+    is_pass_fail = False  # whether all ways of solving an episode are equally good
     is_structured = False  # whether `vary` and `distances` work
     batch_size = 1 << 16  # the most episodes between `reset` and their end
     n_validation = 1000  # starts on which the champion is chosen

@@ -32,7 +32,10 @@ class GymTask(ControlTask):
         self.input_names = [f"x{i}" for i in range(len(flatten(first.reset(seed=0)[0])))]
 
     def parameters(self, preset: str) -> Mapping[str, Any]:
-        return {}
+        if preset == "thesis":
+            return {}
+        stops = {"n_generations": 200, "patience": 50, "validation_interval": 5}
+        return stops | {"n_teams": 32, "n_points": 6, "n_elites": 2, "max_team_size": 6}
 
     def starts(self, rng: np.ndarray, count: int) -> np.ndarray:
         return integers(rng, 2**31, count)[:, None]

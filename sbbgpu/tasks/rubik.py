@@ -10,7 +10,7 @@ import numpy as np
 
 from sbbgpu.programs.tracing import Value, equal, select
 from sbbgpu.tasks.control import Hints, integers, normals
-from sbbgpu.tasks.traced import State, TracedTask, flag
+from sbbgpu.tasks.traced import SEARCH, State, TracedTask, flag
 
 # In the state's order: each face's outward direction, and the direction that is up when it is read
 # row by row. x points right, y up and z to the front.
@@ -67,13 +67,16 @@ class Rubik(TracedTask):
     action_names = (*_TURNS, *(f"{face}'" for face in _TURNS))
     start_size = 54
     max_steps = 20
-    solved_bonus = 1.0
+    n_validation = 2000
+    is_pass_fail = True
     is_structured = True
 
     def parameters(self, preset: str) -> Mapping[str, Any]:
         if preset == "thesis":
             return {"levels": 2, "max_team_size": 24, "max_program_length": 24}
-        return {}
+        operators = ["match"] * 6 + ["only", "add", "sub", "addmul"]
+        sizes = {"n_points": 256, "max_team_size": 24, "max_program_length": 24}
+        return SEARCH | sizes | {"operators": operators, "n_generations": 400, "patience": 150}
 
     def scaling(self) -> tuple[Sequence[float], Sequence[float]]:
         return [0] * 54, [1] * 54
@@ -89,7 +92,7 @@ class Rubik(TracedTask):
         )
         turns = [(image[MOVES][:, None] == MOVES[:, image]).all(2).argmax(1) for image in images]
         views = [[f"x{i}" for i in np.delete(image, _CENTRES)] for image in images]
-        return Hints(views, np.array(turns), labels=images[:, _CENTRES] // 9)
+        return Hints(views, np.array(turns), "", images[:, _CENTRES] // 9, {"max_team_size": 3})
 
     def advance(self, state: State, action: Value, steps: Value) -> tuple[State, Value]:
         following = list(state)

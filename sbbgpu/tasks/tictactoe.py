@@ -1,8 +1,9 @@
 """Tic-tac-toe against a pool of opponents. A win pays 1, a draw 0.5 and a loss 0."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from sbbgpu.evolution.random import uniforms
 from sbbgpu.programs.arithmetic import maximum
 from sbbgpu.programs.tracing import Value, equal, fma, select
 from sbbgpu.tasks.control import Hints, integers
-from sbbgpu.tasks.traced import State, TracedTask, flag, total
+from sbbgpu.tasks.traced import SEARCH, State, TracedTask, flag, total
 
 OPPONENTS = (
     "random",
@@ -40,12 +41,20 @@ class TicTacToe(TracedTask):
     input_names = action_names = _CELLS
     start_size, n_hidden = 19, 1
     max_steps = 5
+    n_validation = 10_000
 
     def __post_init__(self) -> None:
         kinds = (self.opponents,) if isinstance(self.opponents, str) else tuple(self.opponents)
         if not kinds or not set(kinds) <= set(OPPONENTS):
             raise ValueError(f"opponents must list some of {OPPONENTS}, not {self.opponents!r}")
         object.__setattr__(self, "opponents", kinds)
+
+    def parameters(self, preset: str) -> Mapping[str, Any]:
+        if preset == "thesis":
+            return {}
+        operators = ["match", "only", "mul", "addmul"] * 2 + ["add", "sub", "min", "max"]
+        sizes = {"n_points": 512, "max_team_size": 24, "max_program_length": 12}
+        return SEARCH | sizes | {"operators": operators, "n_generations": 1500, "patience": 400}
 
     def scaling(self) -> tuple[Sequence[float], Sequence[float]]:
         return [0] * 9, [1] * 9
@@ -54,7 +63,11 @@ class TicTacToe(TracedTask):
         """The board's eight rotations and reflections."""
         grid = np.arange(9).reshape(3, 3)
         cells = np.array([np.rot90(side, i).ravel() for side in (grid, grid.T) for i in range(4)])
-        return Hints([[f"x{cell}" for cell in view] for view in cells], cells)
+        return Hints(
+            [[f"x{cell}" for cell in view] for view in cells],
+            cells,
+            parameters={"max_team_size": 8},
+        )
 
     def advance(self, state: State, action: Value, steps: Value) -> tuple[State, Value]:
         board, ranks, skill = state[:9], state[9:18], state[18]

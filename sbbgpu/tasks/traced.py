@@ -3,16 +3,20 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from sbbgpu.episodes.native import Native
+from sbbgpu.episodes.native import compile_graph
 from sbbgpu.episodes.rules import REWARD, Graph, Rules, inputs
 from sbbgpu.programs.arithmetic import ROUNDER, clean, cos, exp, log
 from sbbgpu.programs.tracing import Value, fma, select
 from sbbgpu.tasks.control import ControlTask
 
 State = Sequence[Value]
+
+# Compiled episodes are cheap in bulk, so the default preset plays more points and renews many at once.
+SEARCH: dict[str, Any] = {"n_points": 128, "point_interval": 6, "validation_interval": 50}
 
 
 class TracedTask(ControlTask):
@@ -24,6 +28,10 @@ class TracedTask(ControlTask):
 
     start_size: int
     n_hidden = 0
+
+    @property
+    def state_size(self) -> int:
+        return self.start_size + self.n_hidden + 1
 
     def sense(self, state: State) -> State:
         """The observation."""
@@ -39,30 +47,21 @@ class TracedTask(ControlTask):
 
     def rules(self, centers: Sequence[float], scales: Sequence[float]) -> Rules:
         """The graphs, for programs that read `(observation - centers) * scales`."""
-        size = self.start_size + self.n_hidden + 1
-        *state, steps, action = inputs(size + 1)
-        seen = zip(self.sense(state), centers, scales, strict=True)
-        features = [clean((x - float(center)) * float(scale)) for x, center, scale in seen]
-        following, ends = self.advance(state, action, steps + 1.0)
-        ends = select(steps + 1.0 < float(self.max_steps), flag(ends > 0.0), 1.0)
-        return Rules(
-            Graph(size, features),
-            Graph(size + 1, [*following, steps + 1.0, ends]),
-            Graph(size, [*self.finish(state, steps), steps]),
-        )
+        return Rules(_sensing(self, tuple(centers), tuple(scales)), *_dynamics(self))
 
     def reset(self, starts: np.ndarray) -> np.ndarray:
-        states = np.zeros((len(starts), self.start_size + self.n_hidden + 1), np.float32)
+        states = np.zeros((len(starts), self.state_size), np.float32)
         states[:, : self.start_size] = starts
         return states
 
     def observe(self, states: np.ndarray) -> np.ndarray:
-        return _compiled(self)[0](states)
+        n_inputs = len(self.input_names)
+        return compile_graph(_sensing(self, (0,) * n_inputs, (1,) * n_inputs))(states)
 
     def step(
         self, states: np.ndarray, actions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        _, advance, finish = _compiled(self)
+        advance, finish = map(compile_graph, _dynamics(self))
         stepped = advance(np.column_stack([states, actions]))
         states, ended = stepped[:, :-1], stepped[:, -1] != 0
         rewards = np.zeros(len(states), np.float32)
@@ -70,10 +69,22 @@ class TracedTask(ControlTask):
         return states, rewards, ended
 
 
-@functools.cache
-def _compiled(task: TracedTask) -> list[Native]:
-    n_inputs = len(task.input_names)
-    return [Native(graph) for graph in task.rules([0.0] * n_inputs, [1.0] * n_inputs)]
+# Graphs are remembered, so that each is compiled once.
+@functools.lru_cache(64)
+def _sensing(task: TracedTask, centers: Sequence[float], scales: Sequence[float]) -> Graph:
+    *state, _ = inputs(task.state_size)
+    seen = zip(task.sense(state), centers, scales, strict=True)
+    features = tuple(clean((x - float(center)) * float(scale)) for x, center, scale in seen)
+    return Graph(task.state_size, features)
+
+
+@functools.lru_cache(64)
+def _dynamics(task: TracedTask) -> tuple[Graph, Graph]:
+    *state, steps, action = inputs(task.state_size + 1)
+    following, ends = task.advance(state, action, steps + 1.0)
+    ends = select(steps + 1.0 < float(task.max_steps), flag(ends > 0.0), 1.0)
+    advance = Graph(task.state_size + 1, (*following, steps + 1.0, ends))
+    return advance, Graph(task.state_size, (*task.finish(state, steps), steps))
 
 
 def flag(condition: Value) -> Value:

@@ -11,7 +11,7 @@ from sbbgpu.evolution.random import uniforms
 from sbbgpu.programs.arithmetic import cos
 from sbbgpu.programs.tracing import Value, equal, fma, select
 from sbbgpu.tasks.control import Hints, normals
-from sbbgpu.tasks.traced import State, TracedTask, flag, sin, sqrt, wrap
+from sbbgpu.tasks.traced import SEARCH, State, TracedTask, flag, sin, sqrt, wrap
 
 CAB, SEMI = 6.0, 14.0  # metres; the front wheels travel one per step
 OBSTACLE_X, OBSTACLE_HALF_WIDTH, OBSTACLE_HALF_HEIGHT = 50.0, 5.0, 50.0
@@ -30,7 +30,8 @@ class Truck(TracedTask):
     action_names = ("steer -30", "steer 0", "steer +30")
     start_size = 4
     max_steps = 600
-    solved_bonus = 1.0
+    n_validation = 2000
+    is_pass_fail = True
     is_structured = True
 
     def __post_init__(self) -> None:
@@ -38,7 +39,10 @@ class Truck(TracedTask):
             raise ValueError(f"reward must be 'real' or 'binary', not {self.reward!r}")
 
     def parameters(self, preset: str) -> Mapping[str, Any]:
-        return {"levels": 2} if preset == "thesis" else {}
+        if preset == "thesis":
+            return {"levels": 2}
+        first = {"n_generations": 4000, "patience": 1000}
+        return SEARCH | {"n_generations": 600, "patience": 250, "level_parameters": [first]}
 
     def scaling(self) -> tuple[Sequence[float], Sequence[float]]:
         return (0, 0, 0, 0), (32, 32, 1, 1)
@@ -52,7 +56,12 @@ class Truck(TracedTask):
             r7 = r7 - x1; r8 = r8 - r1; r9 = r9 - r2; r10 = r10 - r4; r11 = r11 - r5
         """
         views = ("x0 r0 r3 r6 x1 r1 r2 r4 r5", "x0 r0 r3 r6 r7 r8 r9 r10 r11")
-        return Hints([view.split() for view in views], [(0, 1, 2), (2, 1, 0)], prelude)
+        return Hints(
+            [view.split() for view in views],
+            [(0, 1, 2), (2, 1, 0)],
+            prelude,
+            parameters={"max_team_size": 5},
+        )
 
     def advance(self, state: State, action: Value, steps: Value) -> tuple[State, Value]:
         """The thesis's equations turn the cab by atan(sin u / CAB), the semi by atan(C / SEMI)."""
