@@ -4,23 +4,24 @@
 // A warp plays one tree, so its threads part ways only where they defer to different teams. The
 // state stays in registers. Tapes index features and slots, so those lie in local memory.
 
-INLINE float operand(const float* values, int kind, int field) {
+INLINE float operand(const float* values, int kind, int field, float latest) {
+    if (kind == PREVIOUS) return latest;
     if (kind == CONSTANT) return __uint_as_float(field);
     return values[kind == FEATURE ? field : N_FEATURES + field];
 }
 
 // Runs one team's tape, which sbbgpu/programs/tape.py describes.
 INLINE int best_seat(const int4* at, float* values) {
-    float best = 0.0f, choice = 0.0f;
+    float latest = 0.0f, best = 0.0f, choice = 0.0f;
     for (;; ++at) {
         const int4 step = __ldg(at);
         const int op = step.x & 255;
-        const float a = operand(values, step.x >> 8 & 15, step.y);
-        const float b = operand(values, step.x >> 12 & 15, step.z);
+        const float a = operand(values, step.x >> 8 & 15, step.y, latest);
+        const float b = operand(values, step.x >> 12 & 15, step.z, latest);
         switch (op) {
-#define RUN(opcode, function)                                                          \
-    case opcode:                                                                       \
-        values[N_FEATURES + (step.x >> 16)] = function(a, b, __uint_as_float(step.w)); \
+#define RUN(opcode, function)                             \
+    case opcode:                                          \
+        latest = function(a, b, __uint_as_float(step.w)); \
         break;
             FOR_OPERATORS(RUN)
             case OPEN:
@@ -33,6 +34,7 @@ INLINE int best_seat(const int4* at, float* values) {
             default:
                 return __float2int_rz(choice);
         }
+        if (step.x >> 16 >= 0) values[N_FEATURES + (step.x >> 16)] = latest;
     }
 }
 
@@ -64,5 +66,6 @@ extern "C" __global__ void play(const int4* steps, const long long* firsts, cons
     float outcome[N_RESULTS];
     finish(state, outcome);
 #pragma unroll
-    for (int i = 0; i < N_RESULTS; ++i) results[(i * n_roots + tree) * n_starts + start] = outcome[i];
+    for (int i = 0; i < N_RESULTS; ++i)
+        results[(i * n_roots + tree) * n_starts + start] = outcome[i];
 }

@@ -16,7 +16,8 @@ _FEWEST_SLOTS = 64
 
 def play_source(rules: Rules, n_slots: int) -> str:
     """The source of the kernel `play`, for tapes of up to `n_slots` slots."""
-    constants = {name: getattr(tape, name) for name in ("FEATURE", "CONSTANT", "OPEN", "OFFER")} | {
+    names = ("FEATURE", "CONSTANT", "PREVIOUS", "OPEN", "OFFER")
+    constants = {name: getattr(tape, name) for name in names} | {
         "STATE_SIZE": rules.sense.n_inputs,
         "N_FEATURES": len(rules.sense.outputs),
         "N_SLOTS": n_slots,

@@ -92,12 +92,16 @@ T* aligned(T* address) {
 template <class T>
 T __ldg(const T* address) { return *aligned(address); }
 
+inline int __ldcg(const int* address) { return __atomic_load_n(address, __ATOMIC_RELAXED); }
+
 template <class T>
 void __stcs(T* address, T value) { *aligned(address) = value; }
 
 inline void atomicAdd(unsigned long long* address, unsigned long long value) {
     __atomic_fetch_add(address, value, __ATOMIC_RELAXED);
 }
+
+inline void atomicOr(int* address, int value) { __atomic_fetch_or(address, value, __ATOMIC_RELAXED); }
 
 inline void atomicMin(unsigned long long* address, unsigned long long value) {
     unsigned long long seen = __atomic_load_n(address, __ATOMIC_RELAXED);

@@ -19,6 +19,7 @@ from tests.emulation.arrays import DeviceArray
 _SCALARS = {"int": np.int32, "long long": np.int64}
 _POINTEES = {
     "float": [np.float32],
+    "int": [np.int32],
     "int4": [np.int64],
     "long long": [np.int64],
     "unsigned long long": [np.uint64],
