@@ -60,7 +60,10 @@ extern "C" __global__ void play(const int4* steps, const long long* firsts, cons
             action = actions[seat];
         }
         state[STATE_SIZE] = __int2float_rn(action);
-        advance(state, state);
+        float next[STATE_SIZE + 1];
+        advance(state, next);
+#pragma unroll
+        for (int i = 0; i <= STATE_SIZE; ++i) state[i] = next[i];
     } while (state[STATE_SIZE] == 0.0f);
 
     float outcome[N_RESULTS];

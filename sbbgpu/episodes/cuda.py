@@ -9,6 +9,7 @@ from sbbgpu.backends.cuda_plan import WARP
 from sbbgpu.episodes.forest import Forest
 from sbbgpu.episodes.rules import N_RESULTS, Graph, Rules
 from sbbgpu.programs import tape
+from sbbgpu.programs.operators import OPERATORS
 
 _BLOCK = 64  # threads; small blocks spread a small batch over more multiprocessors
 _FEWEST_SLOTS = 64
@@ -24,18 +25,21 @@ def play_source(rules: Rules, n_slots: int) -> str:
         "N_RESULTS": N_RESULTS,
     }
     functions = [_device_function(name, graph) for name, graph in rules._asdict().items()]
-    return cuda_source.assemble(constants, [*cuda_source.operator_sources(), *functions], "play.cu")
+    operators = {opcode: f"operator_{operator.name}" for opcode, operator in OPERATORS.items()}
+    functions += [
+        cuda_source._operator(name, OPERATORS[op].graph) for op, name in operators.items()
+    ]
+    functions += [cuda_source._offer(), cuda_source._list_macro("FOR_OPERATORS", operators)]
+    return cuda_source._assemble(constants, functions, "play.cu")
 
 
 def _device_function(name: str, graph: Graph) -> str:
-    """`in` and `out` may be one array, since all reading comes first."""
-    copies = " ".join(f"const float x{i} = in[{i}];" for i in range(graph.n_inputs))
-    return cuda_source.device_function(
+    return cuda_source._function(
         f"void {name}(const float* in, float* out)",
         graph.outputs,
         [f"out[{i}] = {{}};" for i in range(len(graph.outputs))],
-        {str(i): f"x{i}" for i in range(graph.n_inputs)},
-    ).replace("{", "{ " + copies, 1)
+        {str(i): f"in[{i}]" for i in range(graph.n_inputs)},
+    )
 
 
 class CudaEngine:
