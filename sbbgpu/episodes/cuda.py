@@ -9,7 +9,6 @@ from sbbgpu.backends.cuda_plan import WARP
 from sbbgpu.episodes.forest import Forest
 from sbbgpu.episodes.rules import N_RESULTS, Graph, Rules
 from sbbgpu.programs import tape
-from sbbgpu.programs.operators import OPERATORS
 
 _BLOCK = 64  # threads; small blocks spread a small batch over more multiprocessors
 _FEWEST_SLOTS = 64
@@ -25,16 +24,12 @@ def play_source(rules: Rules, n_slots: int) -> str:
         "N_RESULTS": N_RESULTS,
     }
     functions = [_device_function(name, graph) for name, graph in rules._asdict().items()]
-    operators = {opcode: f"operator_{operator.name}" for opcode, operator in OPERATORS.items()}
-    functions += [
-        cuda_source._operator(name, OPERATORS[op].graph) for op, name in operators.items()
-    ]
-    functions += [cuda_source._offer(), cuda_source._list_macro("FOR_OPERATORS", operators)]
-    return cuda_source._assemble(constants, functions, "play.cu")
+    generated = [*cuda_source.operator_sources(), cuda_source._offer(), *functions]
+    return cuda_source.assemble(constants, generated, "play.cu")
 
 
 def _device_function(name: str, graph: Graph) -> str:
-    return cuda_source._function(
+    return cuda_source.device_function(
         f"void {name}(const float* in, float* out)",
         graph.outputs,
         [f"out[{i}] = {{}};" for i in range(len(graph.outputs))],

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from sbbgpu.evolution.random import uniforms
-from sbbgpu.programs.arithmetic import clean, cos, maximum, minimum
+from sbbgpu.programs.arithmetic import clean, cos, maximum, minimum, sin
 from sbbgpu.programs.tracing import Value, fma, select
 from sbbgpu.tasks.control import Hints
-from sbbgpu.tasks.traced import SEARCH, State, TracedTask, flag, sin, wrap
+from sbbgpu.tasks.traced import SEARCH, State, TracedTask, flag, wrap
 
 _DT, _GRAVITY = 0.2, 9.8
 _TOP_SPEEDS = (4 * math.pi, 9 * math.pi)

@@ -44,8 +44,9 @@ class TicTacToe(TracedTask):
     n_validation = 10_000
 
     def __post_init__(self) -> None:
-        kinds = (self.opponents,) if isinstance(self.opponents, str) else tuple(self.opponents)
-        if not kinds or not set(kinds) <= set(OPPONENTS):
+        is_list = isinstance(self.opponents, list | tuple)
+        kinds = tuple(self.opponents) if is_list else (self.opponents,)
+        if not kinds or not all(kind in OPPONENTS for kind in kinds):
             raise ValueError(f"opponents must list some of {OPPONENTS}, not {self.opponents!r}")
         object.__setattr__(self, "opponents", kinds)
 

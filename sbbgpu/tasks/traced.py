@@ -9,7 +9,7 @@ import numpy as np
 
 from sbbgpu.episodes.native import compile_graph
 from sbbgpu.episodes.rules import REWARD, Graph, Rules, inputs
-from sbbgpu.programs.arithmetic import ROUNDER, clean, cos, exp, log
+from sbbgpu.programs.arithmetic import ROUNDER, clean
 from sbbgpu.programs.tracing import Value, fma, select
 from sbbgpu.tasks.control import ControlTask
 
@@ -99,11 +99,3 @@ def wrap(angle: Value) -> Value:
     """The same direction, between -pi and pi."""
     turns = fma(angle, 1 / math.tau, ROUNDER) - ROUNDER
     return clean(fma(turns, -math.tau, angle))
-
-
-def sin(x: Value) -> Value:
-    return select(abs(x) < 0.004, x, cos(x - math.pi / 2))
-
-
-def sqrt(x: Value) -> Value:
-    return exp(log(x) * 0.5)

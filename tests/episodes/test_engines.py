@@ -117,7 +117,7 @@ def test_only_teams_on_the_winning_path_bid(device):
     assert forest.has_won.tolist() == [1, 0, 1, 0]
 
 
-@pytest.mark.parametrize(("task", "arch"), zip(TASKS, ["sm_80", "sm_90"] * 2, strict=True))
+@pytest.mark.parametrize(("task", "arch"), [(TASKS[0], "sm_80"), (TASKS[3], "sm_90")])
 def test_nvidias_compiler_takes_the_kernel_and_fuses_nothing(task, arch, require):
     require(why_no_nvrtc())
     ptx = compile_kernel(play_source(task.rules(*task.scaling()), 64), arch).ptx

@@ -1,0 +1,296 @@
+"""`train_policy`, on every kind of task."""
+
+import signal
+from typing import ClassVar
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from sbbgpu import Programs, load, train_policy
+from sbbgpu.evolution.level import Level
+from sbbgpu.evolution.random import generator
+from sbbgpu.policies.expansion import Expansion
+from sbbgpu.policies.player import walk
+from sbbgpu.policies.policy import Policy
+from sbbgpu.programs.hierarchy import Hierarchy
+from sbbgpu.programs.teams import Teams
+from sbbgpu.tasks.catalogue import make_task
+from sbbgpu.tasks.rubik import MOVES, SOLVED, Rubik
+from tests.policies.corridor import QUICK, Corridor
+
+
+def same(a, b):
+    return a.tree.programs == b.tree.programs and a.history_ == b.history_
+
+
+@pytest.mark.parametrize("preset", ["auto", "thesis"])
+@pytest.mark.parametrize("name", ["truck", "rubik", "acrobot", "tictactoe"])
+def test_acting_step_by_step_earns_what_the_engine_reports(name, preset, monkeypatch):
+    task = make_task(name)
+    policy = train_policy(name, preset=preset, levels=2, **QUICK)
+    starts = task.starts(generator(5), 20)
+    monkeypatch.setattr(type(task), "test_starts", lambda *_: starts)
+    rewards = np.zeros(20)
+    for moment in walk(task, starts, lambda _, states: policy.act(states)):
+        rewards[moment.episodes] += moment.rewards
+        last = moment.observations
+    assert policy.evaluate().rewards.tolist() == rewards.tolist()
+    assert policy.model_.run(last, "cpu", 1)[0].tolist() == policy.act(last).tolist()
+    assert policy.population_.n_levels == 2
+
+
+@pytest.mark.parametrize("name", ["truck", "tictactoe"])
+def test_the_validated_score_is_that_of_the_delivered_policy(name, monkeypatch):
+    """Under hints, the tree that evolves is not the one that is delivered."""
+    task = make_task(name)
+    starts = task.test_starts(generator(5), 200)
+    monkeypatch.setattr(type(task), "test_starts", lambda *_: starts)
+    policy = train_policy(name, levels=2, prune=False, **QUICK | {"n_generations": 10})
+    rewards, solved, _ = policy.evaluate()
+    outcomes = np.where(solved, 1, rewards / 4) if task.is_pass_fail else rewards
+    assert outcomes.mean() == pytest.approx(policy.history_[-1]["validation_score"])
+
+
+def test_remembered_outcomes_are_those_of_playing_everything_again(monkeypatch):
+    select, checked = Level.select, []
+
+    def check(level, outcomes):
+        problem, trees = level.arena._problem, level.as_hierarchy(level.hosts)
+        results = problem.player.results(problem.expansion.plain(trees), level.arena.points)
+        checked.append(np.array_equal(problem.outcomes(results), outcomes))
+        select(level, outcomes)
+
+    monkeypatch.setattr(Level, "select", check)
+    for preset in ("auto", "thesis"):
+        train_policy("truck", preset=preset, levels=2, **QUICK | {"n_generations": 15})
+    assert checked == [True] * 60
+
+
+@pytest.mark.parametrize("name", ["truck", "acrobot", "tictactoe", "rubik"])
+def test_hints_are_true_symmetries(name):
+    """A view's terms after its action are the terms, seen in that view, after the task's action."""
+    task = make_task(name)
+    hints, states = task.hints(), task.reset(task.starts(generator(0), 50))
+    if name == "rubik":  # one rule undoes F, so its images must undo every move
+        cube, terms = SOLVED[MOVES[0]], [int(term[1:]) for term in hints.views[0]]
+        rule = "; ".join(f"r0 = r0 + (x{i} == {cube[at]})" for i, at in enumerate(terms))
+        tree = Hierarchy(Programs.parse(rule), Teams.of([[0]], 1), np.array([6]), np.array([0]))
+        policy = Policy.of(Expansion(hints, 2).plain(tree), task.input_names, 12)
+        assert policy.act(SOLVED[MOVES]).tolist() == [*range(6, 12), *range(6)]
+    elif name == "tictactoe":
+        lines = {
+            (0, 1, 2),
+            (3, 4, 5),
+            (6, 7, 8),
+            (0, 3, 6),
+            (1, 4, 7),
+            (2, 5, 8),
+            (0, 4, 8),
+            (2, 4, 6),
+        }
+        assert len({tuple(view) for view in hints.views}) == 8
+        assert all({tuple(sorted(turn[list(x)])) for x in lines} == lines for turn in hints.actions)
+    else:
+        mirrored = states * np.float32([name == "truck" or -1, -1, -1, -1, 1, 1][: states.shape[1]])
+        for action in (0, 0, 1, 2):
+            states = task.step(states, [action] * 50)[0]
+            mirrored = task.step(mirrored, [hints.actions[1][action]] * 50)[0]
+        second = Expansion(hints._replace(views=hints.views[1:]), 2).terms(task.observe(states))
+        first = Expansion(hints, 2).terms(task.observe(mirrored))
+        np.testing.assert_allclose(first, second, atol=1e-4)
+
+
+def test_one_seed_gives_one_policy_on_any_device(device):
+    def train(seed=0, **where):
+        return train_policy("tictactoe", levels=2, **QUICK | {"random_state": seed} | where)
+
+    policy = train(device=device, n_jobs=3)
+    assert policy.device_.startswith(device)
+    assert same(policy, train(device="cpu", n_jobs=1)) and not same(policy, train(1))
+
+
+def test_the_default_learns_tic_tac_toe():
+    policy = train_policy("tictactoe", levels=1, n_generations=120, n_points=128, random_state=0)
+    assert policy.evaluate().rewards.mean() > 0.8  # random legal play earns 0.5
+
+
+def test_the_default_learns_to_undo_a_twist():
+    policy = train_policy("rubik", levels=1, **QUICK | {"n_generations": 40, "n_points": 64})
+    moments = walk(Rubik(), SOLVED[MOVES], lambda _, cubes: policy.act(cubes))
+    assert sum((moment.rewards == 1).sum() for moment in moments) == 12
+
+
+def test_a_users_task_is_learned_far_from_the_origin():
+    policy = train_policy(Corridor(), levels=1, n_generations=30, random_state=0)
+    assert policy.act([[993.0], [997.0], [1003.0], [1008.0]]).tolist() == [1, 1, 0, 0]
+    with pytest.raises(ValueError, match="pass it"):
+        policy.evaluate()
+    results = policy.evaluate(Corridor(), 50)
+    assert results.solved is None and results.steps.max() <= 10
+
+
+def test_a_users_task_may_have_real_actions_hidden_state_and_mutable_starts():
+    class Throttle(Corridor):
+        action_values, input_names, n_varied = (-1.5, 0.0, 1.5), ("offset",), 0
+
+        def observe(self, states):
+            return states - 1000
+
+        def vary(self, rng, starts):
+            self.n_varied += len(starts)
+            return starts + rng.normal(size=starts.shape)
+
+        def step(self, states, actions):
+            states += actions  # in place, which must not reach the starts
+            return states, -abs(states[:, 0] - 1000), np.zeros(len(states), bool)
+
+    task = Throttle()
+    policy = train_policy(task, levels=1, point_selection="sbb", n_generations=20, random_state=0)
+    assert policy.act([[-6], [6]]).tolist() == [[1.5], [-1.5]] and policy.act([6]).tolist() == [
+        -1.5
+    ]
+    assert task.n_varied and "offset" in policy.explain()
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (
+            {"step": lambda _, s, a: (s, a[:, None], a)},
+            r"rewards from step must have shape \(\d+,\)",
+        ),
+        ({"step": lambda _, s, a: (s, a * np.nan, a)}, "rewards from step must be finite.* nan"),
+        ({"step": lambda _, s, a: (s[1:], a, a)}, r"states from step must have shape \(\d+, 1\)"),
+        ({"step": lambda _, s, a: (s + np.inf, a, a)}, "states from step must be finite"),
+        ({"step": lambda _, s, a: (s, a, False)}, r"done flags from step .* not \(\)"),
+        ({"step": lambda _, s, a: (s, a + 3e37, a < 0)}, "rewards add up"),
+        ({"step": lambda _, s, a: (s, a)}, "three arrays"),
+        ({"starts": lambda _, rng, n: np.ones(n)}, r"starts must have shape \(3, columns\)"),
+        ({"starts": lambda _, rng, n: [["a"]] * n}, "starts must hold real numbers"),
+        ({"observe": lambda _, s: s.T}, "observe must have shape"),
+        ({"n_actions": 1}, "n_actions must be an integer from 2"),
+        ({"max_steps": None}, "max_steps must be an integer"),
+        ({"action_names": ["only one"]}, "must list 2 names"),
+    ],
+)
+def test_a_faulty_task_is_named(fault, message):
+    with pytest.raises(ValueError, match=f"^Broken.*{message}"):
+        train_policy(type("Broken", (Corridor,), fault)(), **QUICK)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"task": "trukc"}, "did you mean 'truck'"),
+        ({"task": "NoSuchPole-v1"}, "Gymnasium cannot make it"),
+        ({"task": Corridor}, r"pass Corridor\(\)"),
+        ({"task": 3}, "int has no starts"),
+        ({"task": Corridor(), "device": "cuda"}, "steps in Python"),
+        ({"task_options": {"reward": "big"}}, "reward must be"),
+        ({"task_options": {"goal": "handstand"}}, "no option 'goal'"),
+        ({"preset": "best"}, "preset must be"),
+        ({"levels": 0}, "levels must be"),
+        ({"time_limit": -1}, "time_limit must be"),
+        ({"random_state": 0.5}, "random_state must be"),
+        ({"n_team": 9}, "did you mean 'n_teams'"),
+        ({"n_registers": 60}, "n_registers must be at most 52"),
+        ({"reuse": "policy.h5"}, "reuse must be a Policy"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        train_policy(**{"task": "truck"} | arguments)
+
+
+def test_gymnasium_stops_at_the_reward_threshold():
+    policy = train_policy(
+        "CartPole-v1",
+        task_options={"max_episode_steps": 40},
+        target_score=39,
+        n_validation=16,
+        random_state=0,
+    )
+    assert policy.history_[-1]["validation_score"] >= 39 and len(policy.history_) < 50
+    environment, rewards = gymnasium.make("CartPole-v1"), 0
+    state, _ = environment.reset(seed=1)
+    for _ in range(40):
+        state, reward, has_fallen, *_ = environment.step(policy.act(state))
+        rewards += reward * (not has_fallen)
+    assert rewards == 40
+
+
+class Echo(gymnasium.Env):
+    """One step, which pays for the sum of the action's numbers."""
+
+    metadata: ClassVar = {}
+    observation_space = spaces.Dict(b=spaces.Discrete(3), a=spaces.Box(0, 1, (2, 2)))
+
+    def __init__(self, action_space):
+        self.action_space = action_space
+
+    def reset(self, *, seed=None, options=None):
+        return {"b": seed % 3, "a": np.ones((2, 2), np.float32)}, {}
+
+    def step(self, action):
+        assert action in self.action_space
+        return self.reset(seed=0)[0], np.sum(action), True, False, {}
+
+
+@pytest.mark.parametrize(
+    ("space", "best"),
+    [
+        (spaces.Box(-2, 2, (1,)), [2]),
+        (spaces.Box(-np.inf, np.inf, (1,)), [1]),
+        (spaces.Discrete(3, start=-1), [1]),
+        (spaces.MultiDiscrete([2, 3]), [1, 2]),
+        (spaces.MultiBinary(2), [1, 1]),
+        (spaces.Box(0, 1, (2, 9)), None),
+    ],
+    ids=str,
+)
+def test_every_kind_of_gymnasium_action(space, best):
+    policy = train_policy(Echo(space), levels=1, n_generations=6, n_validation=16, random_state=0)
+    action = policy.act(Echo(space).reset(seed=1)[0])
+    assert action.tolist() == best if best else action.shape == (18,)
+
+
+def test_a_saved_population_serves_as_the_actions_of_a_new_task(tmp_path):
+    train_policy("acrobot", levels=1, **QUICK).save(tmp_path / "swing.h5")
+    base = load(tmp_path / "swing.h5")
+    policy = train_policy(
+        "acrobot", task_options={"goal": "handstand"}, reuse=base, levels=1, **QUICK
+    )
+    assert policy.population_.n_levels == 2
+    assert (
+        policy.population_.programs[: len(base.population_.programs)] == base.population_.programs
+    )
+    with pytest.raises(ValueError, match="6 inputs and 3 actions, but truck has 4 and 3"):
+        train_policy("truck", reuse=base)
+
+
+@pytest.mark.parametrize("task", ["truck", Corridor()], ids=["truck", "custom"])
+@pytest.mark.parametrize("stop_at", [3, 11])
+def test_ctrl_c_keeps_the_best_and_resuming_gives_the_uninterrupted_policy(task, stop_at, tmp_path):
+    settings, seen = QUICK | {"levels": 2, "n_generations": 8}, []
+
+    def press(record):
+        seen.append(record)
+        if len(seen) == stop_at:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.warns(UserWarning, match="interrupted"):
+        cut = train_policy(task, checkpoint=tmp_path / "run", callback=press, **settings)
+    assert cut.interrupted_ and len(cut.history_) == stop_at
+    with pytest.raises(ValueError, match="other settings: n_teams"):
+        train_policy(task, checkpoint=tmp_path / "run", resume=True, **settings | {"n_teams": 14})
+    resumed = train_policy(task, checkpoint=tmp_path / "run", resume=True, **settings)
+    assert same(resumed, train_policy(task, **settings)) and not resumed.interrupted_
+
+
+def test_a_time_limit_or_a_callback_ends_the_run():
+    endless = QUICK | {"n_generations": 10**6}
+    assert len(train_policy("truck", time_limit=1e-6, **endless).history_) == 1
+    stopped = train_policy("truck", callback=lambda record: record["generation"] == 3, **endless)
+    assert len(stopped.history_) == 3
