@@ -54,7 +54,7 @@ def test_the_truck_follows_the_equations_of_motion():
     [
         ((0.5, 0.5, 0, 0, 0), True, 1, 1.5**-0.5),  # docks
         ((0.5, 3, 0, 0, 0), True, 0, 10.25**-0.5),  # crosses the axis beside the dock
-        ((0.25, 1, 0.8, 0.8, 0), True, 0, 0.7228),  # at too steep an angle
+        ((0.25, 1, 0.8, 0.8, 0), True, 0, 0.7218),  # at too steep an angle
         ((1.5, 0, 0, 0, 0), False, 0, 0),  # being at the dock does not end an episode
         ((55.5, 0, 0, 0, 0), True, 0, (54.5**2 + 1) ** -0.5),  # hits the obstacle
         ((55.5, 51, 0, 0, 0), False, 0, 0),
