@@ -24,7 +24,7 @@ def play_source(rules: Rules, n_slots: int) -> str:
         "N_RESULTS": N_RESULTS,
     }
     functions = [_device_function(name, graph) for name, graph in rules._asdict().items()]
-    generated = [*cuda_source.operator_sources(), cuda_source._offer(), *functions]
+    generated = [*cuda_source.operator_sources(), *functions]
     return cuda_source.assemble(constants, generated, "play.cu")
 
 

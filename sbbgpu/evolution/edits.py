@@ -16,8 +16,9 @@ from sbbgpu.programs.encoding import CONSTANT, FEATURE, REGISTER, find_effective
 from sbbgpu.programs.operators import OPCODES, READS_K, READS_R
 
 _DRAWN = "add sub mul div min max addmul addmul above above below below distance distance step exp"
-_OPENERS = [OPCODES[name] for name in ("copy", "distance", "step")]  # need no old r
+_OPENERS = [OPCODES[name] for name in ("copy", "distance", "step", "match")]  # need no old r
 _ADDMUL, _MIN, _MAX = OPCODES["addmul"], OPCODES["min"], OPCODES["max"]
+_EXACT = 1 << OPCODES["match"] | 1 << OPCODES["only"]  # a constant beside a value would never match
 
 
 class Palette(NamedTuple):
@@ -52,6 +53,7 @@ def _draw_constant(rng: np.ndarray, instruction: np.void, palette: Palette, home
     values = palette.anchors[instruction["source"]]
     start = values[home if uniform(rng) < 0.5 else below(rng, len(values))]
     share = (0.5, 0.0625, 2.0**-10)[below(rng, 3)]  # between two values, or just beside one
+    share *= not _is_in(_EXACT, instruction["op"])
     instruction["constant"] = start + (values[below(rng, len(values))] - start) * share
 
 
@@ -136,13 +138,14 @@ def _tune(rng: np.ndarray, program: np.ndarray, n: int, palette: Palette, home: 
     step = (0.04, 0.12, 0.35, 1.0)[below(rng, 4)]
     if uniform(rng) < 0.3:
         for i in range(n):
-            program[i]["constant"] += bell(rng) * step * 0.4
+            if not _is_in(_EXACT, program[i]["op"]):
+                program[i]["constant"] += bell(rng) * step * 0.4
         return
     instruction = program[below(rng, n)]
     for _ in range(4):
         if not _has_constant(instruction):
             instruction = program[below(rng, n)]
-    if uniform(rng) < 0.15:
+    if uniform(rng) < 0.15 or _is_in(_EXACT, instruction["op"]):
         _draw_constant(rng, instruction, palette, home)
     else:
         instruction["constant"] += bell(rng) * step

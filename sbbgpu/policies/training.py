@@ -105,7 +105,8 @@ def train_policy(
     is_auto = preset == "auto"
     is_scaled = is_auto and initial_programs is None  # a user's programs are in the task's units
     features = reuse.model_.features if reuse else choose_features(task, observations, is_scaled)
-    player = Player(task, features, device, n_jobs, schedule[0].team_gap * schedule[0].n_points)
+    n_episodes = schedule[0].team_gap * schedule[0].n_points
+    player = Player(known.stand_in or task, features, device, n_jobs, n_episodes)
     validation = task.test_starts(spawn(rng), int(n_validation))
     expansion = Expansion(known, max(settings.n_registers for settings in schedule))
     problem = Problem(player, expansion, observations, validation, task.is_pass_fail and is_auto)

@@ -21,6 +21,7 @@ class Hints(NamedTuple):
     prelude: str = ""
     labels: np.ndarray | None = None  # per view, what stands for the input values 0, 1, ...
     parameters: Mapping[str, Any] = {}  # of the loop, where they should differ under these hints
+    stand_in: "ControlTask | None" = None  # the task with a more telling reward, to train on
 
     @classmethod
     def plain(cls, n_inputs: int, n_actions: int) -> "Hints":

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sbbgpu.evolution.random import uniforms
-from sbbgpu.programs.arithmetic import cos, sin, sqrt
+from sbbgpu.programs.arithmetic import cos, maximum, sin, sqrt
 from sbbgpu.programs.tracing import Value, equal, fma, select
 from sbbgpu.tasks.control import Hints, normals
 from sbbgpu.tasks.traced import SEARCH, State, TracedTask, flag, wrap
@@ -42,25 +42,28 @@ class Truck(TracedTask):
         if preset == "thesis":
             return {"levels": 2}
         first = {"n_generations": 4000, "patience": 1000}
-        return SEARCH | {"n_generations": 600, "patience": 250, "level_parameters": [first]}
+        return SEARCH | {"point_interval": 5, "n_generations": 600, "patience": 250, "level_parameters": [first]}
 
     def scaling(self) -> tuple[Sequence[float], Sequence[float]]:
         return (0, 0, 0, 0), (32, 32, 1, 1)
 
     def hints(self) -> Hints:
-        """The semi's heading, the hitch, and the dock as seen from the semi. The yard is a mirror."""
+        """Programs also read |y|, the hitch, and the cosine and sine of the dock's bearing."""
         prelude = """
             r0 = cos(x2); r1 = sin(x2); r2 = x3; r2 = r2 - x2; r2 = sin(r2)
-            r3 = x0; r3 = r3 * r0; r4 = x0; r4 = r4 * r1
-            r5 = x1; r5 = r5 * r0; r6 = x1; r6 = r6 * r1
-            r7 = r7 - x1; r8 = r8 - r1; r9 = r9 - r2; r10 = r10 - r4; r11 = r11 - r5
+            r3 = r3 + abs(x1 - 0)
+            r4 = x0; r4 = r4 * x0; r5 = x1; r5 = r5 * x1; r4 = r4 + r5; r4 = sqrt(r4)
+            r5 = x0; r5 = r5 * r0; r6 = x1; r6 = r6 * r1; r5 = r5 + r6; r5 = r5 / r4
+            r6 = x1; r6 = r6 * r0; r7 = x0; r7 = r7 * r1; r7 = r7 - r6; r7 = r7 / r4
+            r8 = r8 - x1; r9 = r9 - r1; r10 = r10 - r2; r11 = r11 - r6; r12 = r12 - r7
         """
-        views = ("x0 r0 r3 r6 x1 r1 r2 r4 r5", "x0 r0 r3 r6 r7 r8 r9 r10 r11")
+        views = ("x0 r0 r3 r5 x1 r1 r2 r6 r7", "x0 r0 r3 r5 r8 r9 r10 r11 r12")
         return Hints(
             [view.split() for view in views],
             [(0, 1, 2), (2, 1, 0)],
             prelude,
             parameters={"max_team_size": 5},
+            stand_in=_Guided() if self.reward == "real" else None,
         )
 
     def advance(self, state: State, action: Value, steps: Value) -> tuple[State, Value]:
@@ -112,6 +115,16 @@ class Truck(TracedTask):
         x, y, angle = (abs(v[:, None] - v) for v in starts[:, :3].T.astype(np.float64))
         angle = np.minimum(angle, math.tau - angle)
         return np.square(x / 100) + np.square(y / 200) + np.square(angle / math.pi)
+
+
+class _Guided(Truck):
+    """Behind the obstacle, the distance that counts is roughly that of the way round it."""
+
+    def finish(self, state: State, steps: Value) -> tuple[Value, Value]:
+        reward, solved = super().finish(state, steps)
+        depth = maximum(OBSTACLE_HALF_HEIGHT + 5 - abs(state[1]), 0.0)
+        detour = select(state[0] > OBSTACLE_X, depth * 2.0, 0.0)
+        return reward / fma(reward, detour, 1.0), solved
 
 
 def _is_jackknifed(semi: Value, cab: Value) -> Value:
