@@ -52,7 +52,10 @@ def scalar_steps(trees: tuple, scaling: tuple, roots: np.ndarray, starts: np.nda
                         if registers[0] > best:
                             best, action = registers[0], actions[member]
 
-                b, c = cosines[action] * math.cos(cab - semi), cosines[action] * math.sin(cab - semi)
+                b, c = (
+                    cosines[action] * math.cos(cab - semi),
+                    cosines[action] * math.sin(cab - semi),
+                )
                 cs, ss, cc, sc = math.cos(semi), math.sin(semi), math.cos(cab), math.sin(cab)
                 x, y, u = x - b * cs, y - b * ss, sines[action]
                 cab = math.atan2(CAB * sc - cc * u, CAB * cc + sc * u)
@@ -95,7 +98,9 @@ def main() -> None:
         for preset in ("thesis", "auto")
         for levels in (1, 2)
     }
-    print("| Population | Starts | Engine (M steps/s) | Scalar loop | Ratio |\n|---|---|---|---|---|")
+    print(
+        "| Population | Starts | Engine (M steps/s) | Scalar loop | Ratio |\n|---|---|---|---|---|"
+    )
     for name, policy in policies.items():
         for n_starts in (120, 1000):
             compare(name, policy, n_starts)

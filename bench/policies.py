@@ -1,6 +1,6 @@
 """Train the default preset on each task over several seeds, and test it on fresh starts.
 
-    python bench/policies.py [TASK ...] [--seeds 5] [--jobs N] [--no-hints] [--picture FILE]
+python bench/policies.py [TASK ...] [--seeds 5] [--jobs N] [--no-hints] [--picture FILE]
 """
 
 import argparse

@@ -15,8 +15,8 @@ from sbbgpu.tasks.control import ControlTask
 
 State = Sequence[Value]
 
-# Compiled episodes are cheap in bulk, so the default preset plays more points and renews many at once.
-SEARCH: dict[str, Any] = {"n_points": 128, "point_interval": 6, "validation_interval": 50}
+# Compiled episodes are cheap in bulk, so the default preset plays more and renews them together.
+SEARCH: dict[str, Any] = {"n_points": 128, "point_interval": 5, "validation_interval": 50}
 
 
 class TracedTask(ControlTask):

@@ -41,8 +41,9 @@ class Truck(TracedTask):
     def parameters(self, preset: str) -> Mapping[str, Any]:
         if preset == "thesis":
             return {"levels": 2}
-        first = {"n_generations": 4000, "patience": 1000}
-        return SEARCH | {"point_interval": 5, "n_generations": 600, "patience": 250, "level_parameters": [first]}
+        first = {"n_generations": 4000, "patience": 1200, "min_gain": 0.002}
+        higher = {"n_generations": 400, "patience": 200, "min_gain": 0.005}
+        return SEARCH | higher | {"level_parameters": [first]}
 
     def scaling(self) -> tuple[Sequence[float], Sequence[float]]:
         return (0, 0, 0, 0), (32, 32, 1, 1)

@@ -1,7 +1,5 @@
 """A task as a user would write it."""
 
-import numpy as np
-
 QUICK = {"n_generations": 4, "n_teams": 12, "n_points": 16, "n_validation": 40, "random_state": 0}
 
 

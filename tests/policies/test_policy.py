@@ -21,7 +21,9 @@ SMALL = "--levels 1 --set n_generations=4 --set n_teams=12 --set n_validation=40
 
 @pytest.fixture(scope="module")
 def policy():
-    return train_policy("truck", task_options={"reward": "binary"}, levels=2, **QUICK)
+    policy = train_policy("truck", levels=2, **QUICK | {"n_generations": 12})
+    policy.task_options = {"reward": "binary"}
+    return policy
 
 
 def test_one_state_acts_as_it_does_in_a_batch(policy):

@@ -41,7 +41,7 @@ def test_acting_step_by_step_earns_what_the_engine_reports(name, preset, monkeyp
     assert policy.population_.n_levels == 2
 
 
-@pytest.mark.parametrize("name", ["truck", "tictactoe"])
+@pytest.mark.parametrize("name", ["acrobot", "rubik", "tictactoe"])
 def test_the_validated_score_is_that_of_the_delivered_policy(name, monkeypatch):
     """Under hints, the tree that evolves is not the one that is delivered."""
     task = make_task(name)
@@ -117,7 +117,11 @@ def test_the_default_learns_tic_tac_toe():
 
 
 def test_the_default_learns_to_undo_a_twist():
-    policy = train_policy("rubik", levels=1, **QUICK | {"n_generations": 40, "n_points": 64})
+    policy = train_policy(
+        "rubik",
+        levels=1,
+        **QUICK | {"n_generations": 100, "n_teams": 24, "n_points": 64, "n_validation": 200},
+    )
     moments = walk(Rubik(), SOLVED[MOVES], lambda _, cubes: policy.act(cubes))
     assert sum((moment.rewards == 1).sum() for moment in moments) == 12
 
@@ -195,7 +199,7 @@ def test_a_faulty_task_is_named(fault, message):
         ({"time_limit": -1}, "time_limit must be"),
         ({"random_state": 0.5}, "random_state must be"),
         ({"n_team": 9}, "did you mean 'n_teams'"),
-        ({"n_registers": 60}, "n_registers must be at most 52"),
+        ({"n_registers": 60}, "n_registers must be at most 51"),
         ({"reuse": "policy.h5"}, "reuse must be a Policy"),
     ],
 )
@@ -213,12 +217,13 @@ def test_gymnasium_stops_at_the_reward_threshold():
         random_state=0,
     )
     assert policy.history_[-1]["validation_score"] >= 39 and len(policy.history_) < 50
-    environment, rewards = gymnasium.make("CartPole-v1"), 0
-    state, _ = environment.reset(seed=1)
-    for _ in range(40):
-        state, reward, has_fallen, *_ = environment.step(policy.act(state))
-        rewards += reward * (not has_fallen)
-    assert rewards == 40
+    environment, n_steps = gymnasium.make("CartPole-v1", max_episode_steps=40), 0
+    for seed in range(10):
+        state, ends = environment.reset(seed=seed)[0], [False]
+        while not any(ends):
+            state, _, *ends, _ = environment.step(policy.act(state))
+            n_steps += 1
+    assert n_steps > 360  # random play lasts about 22 steps
 
 
 class Echo(gymnasium.Env):
