@@ -28,6 +28,7 @@ class Plan:
     in_file: tuple[str, ...] = ()  # as in `Columns`
     blank: range = range(0)  # columns that only come from separators at the line ends
     tallies: dict[int, Tally] = field(default_factory=dict)  # of text that might prove numeric
+    labels: Tally | None = None  # of classes that might prove to be real values
 
 
 def plan_training(source: Source, blocks: Iterable[Block], options: Options) -> Plan:
@@ -41,11 +42,9 @@ def plan_training(source: Source, blocks: Iterable[Block], options: Options) -> 
     for block in blocks:
         n_used = max(n_used, _used_width(source, [block]))
         _tally(block, tallies, close)
-        if (
-            target is not None
-            and len(labels) < _MAX_LABELS
-            and not _regresses(tallies[target], options)
-        ):
+        if target is None or len(labels) > _MAX_LABELS:
+            continue
+        if not _regresses(tallies[target], options):
             labels.update(to_categories(block.column(target)).categories)
     names = names[:n_used]
     if target != _find_target(source, names, options):
@@ -76,8 +75,9 @@ def plan_training(source: Source, blocks: Iterable[Block], options: Options) -> 
         if _regresses(tallies[target], options):
             plan.target_type = float
             numeric.append(tallies[target])
-        elif all(map(INTEGER.fullmatch, labels)):
-            plan.target_type = int
+        else:
+            plan.target_type = int if all(map(INTEGER.fullmatch, labels)) else str
+            plan.labels = None if options.task else tallies[target]
     plan.decimal_comma = any(tally.has_decimal_commas for tally in numeric)
     return plan
 

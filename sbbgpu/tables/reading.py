@@ -93,8 +93,8 @@ class Table:
         with _naming(self.path):
             for block in self.source.blocks():
                 yield self._features(block), self._targets(block)
-            if not all(tally.is_text for tally in self.plan.tallies.values()):
-                raise _Misfit("a column of text has turned into numbers")
+                if len(self.source.head) > 1:
+                    self._follow(block)
 
     def feed(self, use: Callable[[Iterator[Batch]], Result]) -> Result:
         """`use(batches)`, a second time if the file's start misled about its columns."""
@@ -105,7 +105,7 @@ class Table:
                 raise
         with _naming(self.path):
             plan = plan_training(self.source, self.source.blocks(), self.options)
-        self.plan = replace(plan, tallies={})
+        self.plan = replace(plan, tallies={}, labels=None)
         return use(self.batches())
 
     def read(self) -> Batch:
@@ -128,18 +128,26 @@ class Table:
     def convert(self, path: Path) -> Store:
         return self.feed(lambda batches: self._write(path, batches))
 
+    def _follow(self, block: Block) -> None:
+        """Notice when text turns out to be numbers, or classes to be real values."""
+        plan = self.plan
+        for position, tally in plan.tallies.items():
+            tally.add(block.cells[position], brief=True)
+            if not tally.is_text:
+                raise _Misfit("a column of text goes on as numbers")
+        if plan.labels and plan.target is not None:
+            plan.labels.add(block.column(plan.target))
+            if plan.labels.is_continuous:
+                raise _Misfit("the classes go on as real values")
+
     def _features(self, block: Block) -> Any:
         plan = self.plan
         if not all(is_blank(block, position) for position in plan.blank):
             raise _Misfit("a row has a value beyond the last column")
-        if len(self.source.head) > 1:
-            for position, tally in plan.tallies.items():
-                tally.add(block.cells[position])
         numeric = {name: i for name, i in plan.features.items() if name not in plan.texts}
         if sparse.issparse(block.matrix):
-            if words := [
-                n for n, i in plan.features.items() if n in plan.texts or i in block.cells
-            ]:
+            words = [n for n, i in plan.features.items() if n in plan.texts or i in block.cells]
+            if words:
                 raise ValueError(f"a sparse file cannot supply the text column {words[0]!r}")
             return self._numbers(block, numeric)
         blank = pa.nulls(len(block.places), pa.string())

@@ -265,6 +265,7 @@ LATE = {
     "categories": (["2;0"] * 60 + ["more;0"] * 60, ["more"], 0),
     "empty start": ([";0"] * 60 + ["red;0"], ["red"], 0),
     "decimal commas": (["2;0"] * 60 + ["1,5;0"], [1.5], 0),
+    "real values": (["2;0"] * 60 + [f"2;{i}.5" for i in range(20)], [2], 19.5),
     "labels": (["2;0"] * 60 + ["2;other"], [2], "other"),
 }
 
