@@ -51,3 +51,9 @@ def test_a_stored_store_gives_its_rows(version, tmp_path):
     X = store.read(0, len(store)).astype({"colour": rows["colour"].dtype})
     pd.testing.assert_frame_equal(X, rows[store.columns.names])
     assert store.target.read(0, len(store)).tolist() == rows["classifier"].tolist()
+
+
+def test_a_stored_model_brings_its_own_operator():
+    model, rows = load(STORED / "v2_own_operator.h5"), pd.read_csv(STORED / "v2_rows.csv")
+    assert model.predict(rows[model.columns_.names]).tolist() == rows["own_operator"].tolist()
+    assert "ring(" in model.explain()
