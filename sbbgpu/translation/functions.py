@@ -95,8 +95,8 @@ _STAND_INS: dict[int, Any] = {
     id(getattr(math, name)): function for name, function in _MATH.items()
 } | {
     id(math): types.SimpleNamespace(**vars(math) | _MATH),
-    id(min): np.minimum,
-    id(max): np.maximum,
+    id(min): lambda *x: functools.reduce(np.minimum, x),
+    id(max): lambda *x: functools.reduce(np.maximum, x),
 }
 
 

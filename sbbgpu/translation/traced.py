@@ -81,11 +81,16 @@ class Traced:
         raise TypeError("it needs an argument's value as a plain number; use NumPy's functions")
 
     def __array_ufunc__(self, function: Any, method: str, *operands: Any, **options: Any) -> Any:
+        fill = options.get("out", [self])[0]
+        if method == "__call__" and options.keys() == {"out", "where"} and isinstance(fill, float):
+            return call(np.where, options["where"], call(function, *operands), fill)
         if method != "__call__" or options:
             raise TypeError(f"numpy.{function.__name__} is supported only as a plain call")
         return call(function, *operands)
 
     def __array_function__(self, function: Any, _: Any, operands: Any, options: Any) -> Any:
+        if function in (np.zeros_like, np.ones_like):
+            return float(function is np.ones_like)
         return self.__array_ufunc__(function, "__call__", *operands, **options)
 
 

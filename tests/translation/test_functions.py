@@ -77,6 +77,7 @@ FUNCTIONS = [
     lambda r, y: np.clip(r, -0.5, abs(y)),
     lambda r, y: hinge(cube(y), r),
     lambda r, y: np.where(y, r, y - 1),
+    lambda r, y: np.divide(r, y, out=np.ones_like(r), where=y != 0),
     lambda r, y: r,
     lambda r, y: 2.5,
 ]

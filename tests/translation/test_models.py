@@ -1,0 +1,57 @@
+"""A model that evolved with own operators is explained, exported, and opened without them."""
+
+import pickle
+import runpy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from sbbgpu import SBBClassifier, define_operator, export
+from sbbgpu.programs.own import own_opcodes
+from tests.backends import samples
+
+X = samples.points(200)
+
+
+@define_operator
+def radius(r, y):
+    return np.sqrt(r * r + y * y)
+
+
+@pytest.fixture(scope="module", params=["auto", "thesis"])
+def model(request):
+    size = {"n_generations": 30} if request.param == "thesis" else {"max_instructions": 24}
+    model = SBBClassifier(
+        preset=request.param, operators=["sub", radius], n_jobs=1, random_state=0, **size
+    )
+    model.fit(X, np.hypot(X[:, 0], X[:, 1]) > 1.2)
+    assert own_opcodes(model.model_.form.programs.code) == [radius.opcode]
+    return model
+
+
+def test_explain_names_the_operator(model):
+    assert "radius(" in model.explain()
+
+
+def test_the_python_export_predicts_the_same(model, tmp_path):
+    export(model, tmp_path / "model.py")
+    predict = runpy.run_path(str(tmp_path / "model.py"))["predict"]
+    np.testing.assert_array_equal(predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize("form", ["file", "pickle"])
+def test_a_new_process_needs_no_definition(model, form, tmp_path):
+    """It can also fit again, which takes the operators that the parameters name."""
+    model.save(tmp_path / "model.h5")
+    script = """
+import pickle, sys, sbbgpu
+X, y, model = pickle.load(sys.stdin.buffer)
+model = model or sbbgpu.load(sys.argv[1])
+pickle.dump([model.predict(X), model.fit(X, y).predict(X)], sys.stdout.buffer)
+"""
+    given = pickle.dumps((X, np.hypot(X[:, 0], X[:, 1]) > 1.2, model if form == "pickle" else None))
+    command = [sys.executable, "-c", script, tmp_path / "model.h5"]
+    for predictions in pickle.loads(subprocess.check_output(command, input=given)):
+        np.testing.assert_array_equal(predictions, model.predict(X))
