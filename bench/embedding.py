@@ -97,7 +97,10 @@ def small_calls() -> dict[str, float]:
         "first, which lowers": lambda: (programs.tapes.clear(), evaluator.bids(programs)),
         "with Programs(code)": lambda: evaluator.bids(Programs(programs.code)),
     }
-    return {name: min(timeit.repeat(call, number=1000)) * 1e3 for name, call in calls.items()}
+    return {
+        name: min(timeit.repeat(call, number=20, repeat=500)) / 20 * 1e6
+        for name, call in calls.items()
+    }
 
 
 def main() -> None:

@@ -16,7 +16,8 @@ import pyoperon
 from deap import algorithms, base, creator, gp, tools
 
 from sbbgpu import Evaluator, Programs
-from sbbgpu.benchmark import ARITHMETIC, best_seconds
+from sbbgpu.benchmark.timing import best_seconds
+from sbbgpu.benchmark.workloads import ARITHMETIC
 from sbbgpu.programs.encoding import FEATURE, REGISTER
 
 N_EXPRESSIONS, N_NODES, N_FEATURES, N_GENERATIONS = 1000, 20, 10, 30

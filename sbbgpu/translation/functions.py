@@ -85,7 +85,7 @@ def _raising(function: np.ufunc, is_outside: Function) -> Function:
     return like_math
 
 
-_SAME = "cos sin tan tanh exp fabs log1p log2 log10 isnan isinf isfinite"
+_SAME = "cos sin tan tanh exp fabs floor ceil hypot log1p log2 log10 isnan isinf isfinite"
 _MATH = {name: getattr(np, name) for name in _SAME.split()} | {
     "pow": np.power,
     "log": _raising(np.log, lambda x: x <= 0),

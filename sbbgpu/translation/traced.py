@@ -78,6 +78,8 @@ class Traced:
         return self.trace.path.setdefault(test.index, False)
 
     def __float__(self) -> float:
+        if self.is_truth:
+            return float(bool(self))
         raise TypeError("it needs an argument's value as a plain number; use NumPy's functions")
 
     def __array_ufunc__(self, function: Any, method: str, *operands: Any, **options: Any) -> Any:
@@ -213,6 +215,17 @@ def _log1p(x: Traced) -> Traced:
     return where(rounded == 1, x, _on_positives("log", rounded) * _step("div", x, rounded - 1))
 
 
+def _hypot(a: Any, b: Any) -> Traced:
+    large, small = np.maximum(abs(a), abs(b)), np.minimum(abs(a), abs(b))
+    return large * np.sqrt(1 + np.divide(small, large) ** 2)
+
+
+def _floor(x: Traced) -> Traced:
+    size = abs(x)
+    rounded = where(size < 2.0**23, size + 2.0**23 - 2.0**23, size) * np.sign(x)
+    return rounded - (rounded > x)
+
+
 def _clip(x: Any, low: Any, high: Any) -> Any:
     return np.minimum(np.maximum(x, low), high)
 
@@ -261,6 +274,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.tanh: _tanh,
     np.log1p: _log1p,
     np.power: _power,
+    np.hypot: _hypot,
+    np.floor: _floor,
+    np.ceil: lambda x: -_floor(-x),
     np.clip: _clip,
     np.where: where,
     np.positive: lambda x: x,

@@ -78,6 +78,8 @@ FUNCTIONS = [
     lambda r, y: hinge(cube(y), r),
     lambda r, y: np.where(y, r, y - 1),
     lambda r, y: np.divide(r, y, out=np.ones_like(r), where=y != 0),
+    lambda r, y: np.hypot(r * 1e30, y * 1e30),
+    lambda r, y: np.floor(3 * r) + 100 * math.ceil(y) + float(r > y),
     lambda r, y: r,
     lambda r, y: 2.5,
 ]

@@ -1,16 +1,16 @@
 """A model that evolved with own operators is explained, exported, and opened without them."""
 
 import pickle
-import runpy
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from sbbgpu import SBBClassifier, define_operator, export
+from sbbgpu import SBBClassifier, define_operator
 from sbbgpu.programs.own import own_opcodes
 from tests.backends import samples
+from tests.exports.running import C, Onnx, Python, why_no_compiler
 
 X = samples.points(200)
 
@@ -35,10 +35,10 @@ def test_explain_names_the_operator(model):
     assert "radius(" in model.explain()
 
 
-def test_the_python_export_predicts_the_same(model, tmp_path):
-    export(model, tmp_path / "model.py")
-    predict = runpy.run_path(str(tmp_path / "model.py"))["predict"]
-    np.testing.assert_array_equal(predict(X), model.predict(X))
+@pytest.mark.parametrize("form", [C, Python, Onnx])
+def test_exports_predict_the_same(model, form, require, tmp_path):
+    require(why_no_compiler() if form is C else None)
+    np.testing.assert_array_equal(form(model, tmp_path).predict(X), model.predict(X))
 
 
 @pytest.mark.parametrize("form", ["file", "pickle"])
