@@ -41,7 +41,9 @@ def test_exports_predict_the_same(model, form, require, tmp_path):
     np.testing.assert_array_equal(form(model, tmp_path).predict(X), model.predict(X))
 
 
-@pytest.mark.parametrize("form", ["file", "pickle"])
+@pytest.mark.parametrize(
+    ("model", "form"), [("auto", "file"), ("thesis", "pickle")], indirect=["model"]
+)
 def test_a_new_process_needs_no_definition(model, form, tmp_path):
     """It can also fit again, which takes the operators that the parameters name."""
     model.save(tmp_path / "model.h5")
