@@ -44,8 +44,8 @@ def _value(text: str) -> Any:
 )  # fmt: skip
 @click.option("--reuse", type=INPUT, help="A policy file whose teams serve as the actions.")
 @click.option(
-    "--episodes", type=click.IntRange(1, 10**7),
-    help="How many fresh starts to test on.  [default: 1000; 100 for Gymnasium]",
+    "--episodes", type=click.IntRange(1, 10**6),
+    help="How many fresh starts to test on.  [default: as many as validate]",
 )  # fmt: skip
 @click.option("--checkpoint", type=_OUTPUT, help="Keep the run's state in this file.")
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint.")

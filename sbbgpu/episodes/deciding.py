@@ -67,7 +67,7 @@ def descend(forest: Forest, root: int, desk: Desk, count: int) -> None:
             lowest = min(lowest, choices[lane])
         if lowest == 0:
             return
-        team, n_here = ~np.int64(lowest), 0
+        team, n_here = -1 - int(lowest), 0
         for lane in range(count):
             lanes[np.uint64(n_here)] = lane
             n_here += choices[lane] == lowest

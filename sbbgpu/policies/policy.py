@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,7 @@ from sbbgpu.reports.subject import Outputs, Subject
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tasks.catalogue import make_task
 from sbbgpu.tasks.control import ControlTask
-from sbbgpu.tasks.custom import check_finite, name_actions
+from sbbgpu.tasks.custom import check_finite, check_integer, name_actions
 from sbbgpu.tasks.gym import flatten
 
 _TEST_STREAM = 0x7E57 << 48  # keeps test starts apart from those of a run with the same seed
@@ -89,13 +88,8 @@ class Policy(Readable):
         rows = self._to_numbers(states)
         roots = np.full(len(rows), self.tree.roots[0], np.int64)
         actions = decide(self._forest, roots, rows, *self._scaling)
-        if self.action_values is not None:
-            return (
-                self.action_values[actions]
-                if np.ndim(states) == 2
-                else self.action_values[actions][0]
-            )
-        return actions if np.ndim(states) == 2 else int(actions[0])
+        chosen = actions if np.ndim(states) == 2 else int(actions[0])
+        return chosen if self.action_values is None else np.array(self.action_values[chosen])
 
     def evaluate(
         self,
@@ -117,9 +111,7 @@ class Policy(Readable):
             task, task_options = self.task, self.task_options | dict(task_options or {})
         task = make_task(task, task_options)
         self.check_fit(task)
-        n_episodes = task.n_validation if n_episodes is None else n_episodes
-        if not (isinstance(n_episodes, Integral) and 0 < n_episodes <= 10**7):
-            raise ValueError(f"n_episodes must be from 1 to 10,000,000, not {n_episodes!r}")
+        n_episodes = count_starts("n_episodes", n_episodes, task)
         starts = task.test_starts(generator(check_seed(random_state) ^ _TEST_STREAM), n_episodes)
         player = Player(task, self.model_.features, device, n_jobs, n_episodes)
         rewards, solved, steps = player.results(self.tree, starts)
@@ -212,8 +204,9 @@ class Policy(Readable):
 
 
 def check_seed(random_state: Any) -> int:
-    if not (isinstance(random_state, Integral) and 0 <= int(random_state) < 2**48):
-        raise ValueError(
-            f"random_state must be an integer from 0 to 2**48 - 1, not {random_state!r}"
-        )
-    return int(random_state)
+    return check_integer("random_state", random_state, 0, 2**48 - 1)
+
+
+def count_starts(what: str, count: Any, task: ControlTask) -> int:
+    """A checked number of test or validation starts. None is the task's own."""
+    return check_integer(what, task.n_validation if count is None else count, 1, 10**6)

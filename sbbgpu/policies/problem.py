@@ -145,8 +145,8 @@ class _Starts(Arena):
                 )
                 self._outcomes[np.ix_(players, points)] = self._problem.outcomes(results)
         self._is_new[:] = False
-        has_won = forest.has_won.reshape(-1, self._problem.expansion.n_views).any(axis=1)
-        hosts.has_won[seated] |= has_won[len(self._below.teams.members) :]
+        has_won = forest.has_won.reshape(-1, self._problem.expansion.n_views)
+        hosts.has_won[seated] |= has_won[len(self._below.teams.members) :].any(axis=1)
         return self._outcomes.copy()
 
     def _forest(self, hosts: Hosts, symbionts: Symbionts) -> Forest:

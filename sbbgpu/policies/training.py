@@ -6,7 +6,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 from sbbgpu.episodes.forest import Forest
@@ -20,7 +20,7 @@ from sbbgpu.models.model import Model
 from sbbgpu.models.resuming import evolve_safely
 from sbbgpu.policies.expansion import Expansion
 from sbbgpu.policies.player import Player
-from sbbgpu.policies.policy import Policy, check_seed
+from sbbgpu.policies.policy import Policy, check_seed, count_starts
 from sbbgpu.policies.presets import overridden, preset_parameters
 from sbbgpu.policies.problem import Problem, explore, sample_observations
 from sbbgpu.policies.scaling import choose_features
@@ -75,9 +75,7 @@ def train_policy(
         raise ValueError(f"callback must be a function or None, not {callback!r}")
     seed = secrets.randbits(48) if random_state is None else check_seed(random_state)
     given, task = task, make_task(task, task_options)
-    n_validation = task.n_validation if n_validation is None else n_validation
-    if not (isinstance(n_validation, Integral) and 0 < n_validation <= 10**6):
-        raise ValueError(f"n_validation must be from 1 to 1,000,000, not {n_validation!r}")
+    n_validation = count_starts("n_validation", n_validation, task)
     if reuse is not None:
         if not isinstance(reuse, Policy):
             raise TypeError("reuse must be a Policy; sbbgpu.load reads one from a file")
@@ -107,7 +105,7 @@ def train_policy(
     features = reuse.model_.features if reuse else choose_features(task, observations, is_scaled)
     n_episodes = schedule[0].team_gap * schedule[0].n_points
     player = Player(known.stand_in or task, features, device, n_jobs, n_episodes)
-    validation = task.test_starts(spawn(rng), int(n_validation))
+    validation = task.test_starts(spawn(rng), n_validation)
     expansion = Expansion(known, max(settings.n_registers for settings in schedule))
     problem = Problem(player, expansion, observations, validation, task.is_pass_fail and is_auto)
     run = Run(problem, schedule, rng, below, initial_programs)

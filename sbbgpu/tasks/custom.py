@@ -27,8 +27,9 @@ class CustomTask(ControlTask):
             values = np.reshape(values, (len(values), -1))
             self.action_values = self._numbers("action_values", values, len(values)).astype("f4")
         n_actions = getattr(task, "n_actions", None) if values is None else len(values)
-        self.max_steps = self._integer("max_steps", getattr(task, "max_steps", None), 1, 2**24)
-        n_actions = self._integer("n_actions", n_actions, 2, _MAX_ACTIONS)
+        max_steps = getattr(task, "max_steps", None)
+        self.max_steps = check_integer(f"{self.name}.max_steps", max_steps, 1, 2**24)
+        n_actions = check_integer(f"{self.name}.n_actions", n_actions, 2, _MAX_ACTIONS)
         self.action_names = self._names("action_names", name_actions(n_actions, self.action_values))
         self.target = getattr(task, "target", None)
         self.is_structured = hasattr(task, "vary")
@@ -89,18 +90,17 @@ class CustomTask(ControlTask):
         check_finite(f"{self.name}: {what}", array)
         return array
 
-    def _integer(self, what: str, value: Any, low: int, high: int) -> int:
-        if not (isinstance(value, Integral) and low <= int(value) <= high):
-            raise ValueError(
-                f"{self.name}.{what} must be an integer from {low} to {high:,}, not {value!r}"
-            )
-        return int(value)
-
     def _names(self, what: str, default: list[str]) -> list[str]:
         names = list(map(str, getattr(self._task, what, default)))
         if len(names) != len(default):
             raise ValueError(f"{self.name}.{what} must list {len(default)} names, not {len(names)}")
         return names
+
+
+def check_integer(what: str, value: Any, low: int, high: int) -> int:
+    if not (isinstance(value, Integral) and low <= int(value) <= high):
+        raise ValueError(f"{what} must be an integer from {low} to {high:,}, not {value!r}")
+    return int(value)
 
 
 def check_finite(what: str, array: np.ndarray) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,7 @@ class TracedTask(ControlTask):
         """From an episode's last state: its reward in [0, 1], and 1 if it is solved or else 0."""
         raise NotImplementedError
 
-    def rules(self, centers: Sequence[float], scales: Sequence[float]) -> Rules:
+    def rules(self, centers: Iterable[float], scales: Iterable[float]) -> Rules:
         """The graphs, for programs that read `(observation - centers) * scales`."""
         return Rules(_sensing(self, tuple(centers), tuple(scales)), *_dynamics(self))
 

@@ -21,7 +21,7 @@ SMALL = "--levels 1 --set n_generations=4 --set n_teams=12 --set n_validation=40
 
 @pytest.fixture(scope="module")
 def policy():
-    policy = train_policy("truck", levels=2, **QUICK | {"n_generations": 12})
+    policy = train_policy("truck", levels=2, **QUICK | {"n_generations": 60, "n_teams": 24})
     policy.task_options = {"reward": "binary"}
     return policy
 
