@@ -30,7 +30,7 @@ class Formulas(Algebra):
         super().__init__()
         self._features, self._columns, self._expand = features, columns, expand
         self._inputs: dict[int, Node] = {}
-        self._indices: dict[Node, int] = {}
+        self._singles: dict[Node, Features] = {}  # each input alone, reading column 0
 
     def of(self, program: np.ndarray, *arguments: Node) -> Node:
         """A program's bid. Its first registers start as `arguments`."""
@@ -43,12 +43,8 @@ class Formulas(Algebra):
         return registers.get(0, zero)
 
     def model_value(self, node: Node, value: float, default: float) -> float:
-        if node not in self._indices:
-            return default
-        spec = self._features.specs[[self._indices[node]]]
-        rounded = np.flatnonzero(np.isin(spec["column"], self._features.rounded))
-        spec["column"] = 0
-        return Features(spec, self._features.rates, rounded).compute(np.array([[value]])).item()
+        feature = self._singles.get(node)
+        return default if feature is None else feature.compute(np.array([[value]])).item()
 
     def _apply(self, operator: Operator, r: Node, y: Node, k: Node) -> Node:
         operands = {"r": r, "y": y, "k": k}
@@ -79,8 +75,11 @@ class Formulas(Algebra):
 
     def _input(self, index: int) -> Node:
         if index not in self._inputs:
-            self._inputs[index] = self._feature(*self._features.specs[index].tolist())
-            self._indices[self._inputs[index]] = index
+            spec = self._features.specs[[index]]
+            node = self._inputs[index] = self._feature(*spec[0].tolist())
+            rounded = np.flatnonzero(np.isin(spec["column"], self._features.rounded))
+            spec["column"] = 0
+            self._singles[node] = Features(spec, self._features.rates, rounded)
         return self._inputs[index]
 
     def _feature(self, column: int, kind: int, center: float, spread: float, fill: float) -> Node:

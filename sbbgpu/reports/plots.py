@@ -28,7 +28,7 @@ def learning(ax: Axes, reading: Reading) -> None:
         ax.plot(part.index + 1, part["score"], label=label, marker="." * (len(part) == 1), lw=1.2)
     ylabel = score_name(reading) if has_stages else "best host's mean outcome"
     ax.set(xlabel="round" if has_stages else "generation", ylabel=ylabel, title="Learning curve")
-    ax.legend(frameon=False, loc="lower right")
+    ax.legend(edgecolor="none", framealpha=0.6)
 
 
 def front(ax: Axes, reading: Reading) -> None:
@@ -45,11 +45,13 @@ def front(ax: Axes, reading: Reading) -> None:
             sizes, scores = [p.stack.n_instructions for p in own], [p.score for p in own]
             size = 15 if marker == "*" else 4
             ax.plot(sizes, scores, marker=marker, ms=size, lw=1, color=tint, label=label)
-    ax.set_xscale("symlog", linthresh=10, linscale=0.5)
+    largest = max(p.stack.n_instructions for p in points)
+    if largest > 200:
+        ax.set_xscale("symlog", linthresh=10, linscale=0.5)
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     ax.set(xlabel="instructions", ylabel=score_name(reading), title="Size against accuracy")
-    ax.set_xlim(-1, 1.5 * max(p.stack.n_instructions for p in points) + 1)
-    ax.legend(frameon=False, loc="lower right")
+    ax.set_xlim(-1, (1.5 if largest > 200 else 1.08) * largest + 1)
+    ax.legend(edgecolor="none", framealpha=0.6)
 
 
 def confusion(ax: Axes, reading: Reading) -> None:
@@ -145,6 +147,8 @@ def margins(ax: Axes, reading: Reading) -> None:
 
 def coverage(ax: Axes, reading: Reading) -> None:
     curves = reading.subject.census.coverage
+    if reading.kind == "regressor":
+        raise Unavailable("coverage counts right answers, which regression does not have")
     if not len(curves):
         raise Unavailable("this model keeps no record of a population's coverage")
     ranks = range(1, len(curves) + 1)
