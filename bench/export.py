@@ -23,6 +23,7 @@ MODELS = {
     "satimage": {"max_instructions": 128},
     "thyroid": {"preset": "thesis", "n_generations": 1000},
     "adult": {"class_weight": "balanced"},
+    "electricity": {},
     "california_housing": {},
     "letter": {},
 }
