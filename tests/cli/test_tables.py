@@ -63,6 +63,15 @@ def test_streaming_gives_the_model_and_the_predictions_of_memory(file, monkeypat
         assert run(f"predict m.h5 {name} --proba").stdout == expected
 
 
+def test_working_sets_are_drawn_from_the_file_itself(monkeypatch):
+    X, y = problem("auto", 2500)
+    np.save("rows.npy", np.c_[y, X])
+    monkeypatch.setattr("sbbgpu.tables.reading.MAX_HELD_VALUES", 500)
+    run(f"train rows.npy --target 0 --working-rows 1000 -o m.h5 {QUICK}")
+    X = pd.DataFrame(X, columns=[f"x{i}" for i in range(1, 6)])
+    assert_same_model(load("m.h5"), quick("auto", working_rows=1000).fit(X, y), X)
+
+
 def test_a_file_without_a_header_is_lined_up_around_ignored_columns():
     X, y = problem("auto")
     np.savetxt("all.txt", np.c_[y, y, X])

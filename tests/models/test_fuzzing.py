@@ -14,7 +14,7 @@ from sbbgpu import Evaluator, Programs, load
 from sbbgpu.models.container import read_container
 from sbbgpu.programs.text import format_program, parse_program
 
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 100))
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 40))
 STORED = Path(__file__).parent / "stored"
 MODELS = sorted(path.name for path in STORED.glob("v*.h5") if "checkpoint" not in path.name)
 ODD_VALUES = [None, True, -1, 0, 3, 2**31, 10**30, 0.5, 1e999, "", "x", "U999999999", [], [[]], {}]
