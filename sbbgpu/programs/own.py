@@ -25,7 +25,8 @@ from sbbgpu.programs.operators import OPCODES, OPERATORS, OWN, OWN_K, OWN_R, OWN
 from sbbgpu.programs.text import format_program, parse_program
 from sbbgpu.programs.tracing import literal
 
-MAX_BODY = 256
+MAX_BODY = 256  # instructions
+MAX_STORED = 256  # operators in one file or pickle
 _FLAGS = {"r": OWN_R, "y": OWN_Y, "k": OWN_K}
 _N_HASHES = 2**10  # the opcode's bits above the low six
 _RESERVED = {*OPCODES, "abs", "clip"}  # the text form's own words
@@ -44,7 +45,7 @@ class OwnOperator(Operator):
     def reads(self) -> set[str]:
         return set(self.arguments)
 
-    @property
+    @cached_property
     def definition(self) -> tuple[str, str, str]:
         return self.name, self.arguments, format_program(self.body)
 
@@ -130,9 +131,15 @@ def own_opcodes(code: np.ndarray) -> list[int]:
     return np.unique(code["op"][code["op"] & OWN != 0]).tolist()
 
 
+def _check_count(operators: list) -> None:
+    if len(operators) > MAX_STORED:
+        raise ValueError(f"at most {MAX_STORED} own operators can be stored together")
+
+
 def pack_code(code: np.ndarray, also: Iterable[int] = ()) -> dict[str, np.ndarray]:
     """`code`, and as JSON the own operators that occur in it or in `also`, if there are any."""
     opcodes = sorted({*own_opcodes(code), *(int(opcode) for opcode in also if opcode & OWN)})
+    _check_count(opcodes)
     keys = ("opcode", "name", "arguments", "body")
     entries = [dict(zip(keys, (op, *OPERATORS[op].definition), strict=True)) for op in opcodes]
     listing = np.frombuffer(json.dumps(entries).encode(), np.uint8)
@@ -146,6 +153,7 @@ def unpack_code(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
         raise ValueError("the code is not an array of instructions")
     try:
         entries = json.loads(arrays["operators"].tobytes()) if "operators" in arrays else []
+        _check_count(entries)
         for entry in entries:
             operator = register(entry["name"], entry["arguments"], entry["body"])
             opcodes[entry["opcode"]] = operator.opcode

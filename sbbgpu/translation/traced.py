@@ -220,7 +220,7 @@ def _hypot(a: Any, b: Any) -> Traced:
     return large * np.sqrt(1 + np.divide(small, large) ** 2)
 
 
-def _floor(x: Traced) -> Traced:
+def _floor(x: Any) -> Traced:
     size = abs(x)
     rounded = where(size < 2.0**23, size + 2.0**23 - 2.0**23, size) * np.sign(x)
     return rounded - (rounded > x)

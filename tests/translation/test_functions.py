@@ -225,6 +225,13 @@ def test_faulty_stored_definitions_are_refused(change):
         unpack_code(arrays)
 
 
+def test_too_many_stored_definitions_are_refused():
+    arrays = pack_code(Programs.parse("r0 = cube(x0)").code)
+    listing = json.dumps(json.loads(arrays["operators"].tobytes()) * 257)
+    with pytest.raises(ValueError, match="at most 256"):
+        unpack_code(arrays | {"operators": np.frombuffer(listing.encode(), np.uint8)})
+
+
 def test_an_unknown_name_is_refused():
     with pytest.raises(ValueError, match=r"no operator 'cubed'.*cube"):
         opcodes_of(["add", "cubed"])
