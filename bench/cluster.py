@@ -69,8 +69,9 @@ def main() -> None:
             print(
                 f"{name} searches, per round: {len(rounds) / n_rounds:.0f} trips; "
                 f"{out / n_rounds / 1e3:.0f} kB to and {back / n_rounds / 1e3:.0f} kB from each "
-                f"worker; {1000 * together / n_rounds:.0f} ms, against {1000 * alone / n_rounds:.0f}"
-                f" on one core. Work per trip: {1000 * alone / len(rounds):.2f} ms"
+                f"worker; {1000 * together / n_rounds:.0f} ms, against "
+                f"{1000 * alone / n_rounds:.0f} on one core. "
+                f"Work per trip: {1000 * alone / len(rounds):.2f} ms"
             )
 
 

@@ -97,8 +97,10 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--folder", help="for the store (default: the temporary folder)")
     parser.add_argument("--n-jobs", type=int)
+    parser.add_argument("--max-rows", type=int, default=10**9, help="shrinks the larger fits")
     arguments = parser.parse_args()
     for kind, n_rows, n_columns in (fit for case in arguments.cases for fit in CASES[case]):
+        n_rows = min(n_rows, arguments.max_rows)
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
             path = Path(folder) / "store.h5"
             if kind == "store":

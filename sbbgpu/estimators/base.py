@@ -5,7 +5,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from numbers import Real
@@ -29,10 +29,12 @@ from sbbgpu.models.checkpoint import Checkpoint
 from sbbgpu.models.container import write_container
 from sbbgpu.models.model import Model
 from sbbgpu.models.storage import Form, to_arrays
+from sbbgpu.programs.operators import opcodes_of
+from sbbgpu.programs.own import pack_code
 from sbbgpu.reports.readable import Readable
 from sbbgpu.reports.subject import Outputs, Subject
 from sbbgpu.tables.columns import Columns
-from sbbgpu.tables.rows import join
+from sbbgpu.tables.rows import BATCH_VALUES, join
 from sbbgpu.tables.store import Store
 
 # They describe this process or machine, so a model file leaves them out.
@@ -73,7 +75,7 @@ class BaseSBB(Readable, BaseEstimator):
     working_rows: int | None = None
     initial_programs: Any = None
     fitness: Callable[..., Any] | None = None
-    operators: Sequence[str] | None = None
+    operators: Sequence[Any] | None = None
     effort: float | None = None
     learning_rate: float | None = None
     levels: int | None = None
@@ -139,7 +141,13 @@ class BaseSBB(Readable, BaseEstimator):
             "history": self.history_,
             "census": self._census.to_json(),
         }
-        write_container(Path(path), document, to_arrays(self.model_.features, forms))
+        arrays = to_arrays(self.model_.features, forms)
+        # With the operators that were allowed but went unused, a loaded model can fit again.
+        listed = [] if (given := self.operators) is None else given
+        listed = [listed] if isinstance(listed, str) or hasattr(listed, "opcode") else list(listed)
+        write_container(
+            Path(path), document, arrays | pack_code(arrays["code"], opcodes_of(listed))
+        )
 
     @property
     def n_instructions_(self) -> int:
@@ -220,7 +228,7 @@ class BaseSBB(Readable, BaseEstimator):
         parameters = {k: v for k, v in self.get_params(deep=False).items() if k not in _UNSAVED}
         if isinstance(self.random_state, np.random.RandomState):
             parameters["random_state"] = None
-        return {k: v.item() if isinstance(v, np.generic) else v for k, v in parameters.items()}
+        return _plain(parameters)
 
     def _to_numbers(self, X: Any, reset: bool = False) -> Any:
         rows = as_rows(X)
@@ -244,7 +252,8 @@ class BaseSBB(Readable, BaseEstimator):
             results = self.model_.run(self._part_to_numbers(part), self.device, self.n_jobs)
             return finish(results) if finish else results.T
 
-        results = join(as_rows(X).map(run))
+        is_small = type(X) is np.ndarray and X.size <= BATCH_VALUES
+        results = run(X) if is_small else join(as_rows(X).map(run))
         return results if finish else results.T
 
     @contextmanager
@@ -318,3 +327,15 @@ class BaseSBB(Readable, BaseEstimator):
             return bool(self.callback and self.callback(dict(record))) or interrupt.is_set()
 
         return observe
+
+
+def _plain(value: Any) -> Any:
+    """`value` in JSON's types. An operator becomes its name."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, Collection) and not isinstance(value, str):
+        return [
+            _plain(item)
+            for item in (sorted(value, key=_plain) if isinstance(value, Set) else value)
+        ]
+    return value.item() if isinstance(value, np.generic) else getattr(value, "name", value)

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
@@ -79,7 +78,8 @@ class SBBClassifier(ClassifierMixin, ThesisSBB, StreamSBB):
     def _to_probabilities(self, results: np.ndarray) -> np.ndarray:
         if self._chooses:
             return (np.arange(len(self.classes_)) == results.T).astype(np.float64)
-        return softmax(results.T.astype(np.float64, order="C"), axis=1)
+        odds = np.exp(np.subtract(results, results.max(axis=0), dtype=np.float64).T, order="C")
+        return odds / odds.sum(axis=1, keepdims=True)  # SciPy's softmax is slow on one row
 
     @property
     def _chooses(self) -> bool:

@@ -43,7 +43,7 @@ class Stream(NamedTuple):
 
 
 def has_streams(estimator: StackSBB) -> bool:
-    return estimator.preset == "auto"
+    return estimator.preset == "auto" or (estimator.preset == "thesis" and is_classifier(estimator))
 
 
 class StreamSBB(StackSBB):
@@ -122,11 +122,11 @@ class StreamSBB(StackSBB):
     def _take_in(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Stream:
         """The stream with a checked batch added."""
         if not has_streams(self):
-            raise ValueError("partial_fit applies only to preset='auto'")
+            raise ValueError(f"regression has only preset='auto', not {self.preset!r}")
         model = vars(self).get("model_")
         stream: Stream | None = vars(self).get("_stream")
         stream = stream if stream and stream.delivered is model else None
-        if model and not isinstance(model.form, Stack):
+        if model and isinstance(model.form, Stack) != (self.preset == "auto"):
             raise ValueError("partial_fit cannot change the preset")
         check_working_rows(self.working_rows)
         data = Data(X, y, sample_weight, None, is_classifier(self), None)

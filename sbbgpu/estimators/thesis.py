@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Collection, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -122,12 +122,6 @@ class ThesisSBB(StreamSBB):
         )
         self._run = copy.deepcopy(run) if keep else None  # the copy drops the data
 
-    def _saved_parameters(self) -> dict[str, Any]:
-        parameters = super()._saved_parameters()
-        for name in ("diversity", "level_parameters", "operators"):
-            parameters[name] = _plain(parameters[name])
-        return parameters
-
     def _schedule(self, defaults: dict[str, Any]) -> Schedule:
         given = {name: vars(self).get(name) for name in [*PARAMETERS, "level_parameters"]}
         schedule = make_schedule(defaults | {k: v for k, v in given.items() if v is not None})
@@ -137,18 +131,6 @@ class ThesisSBB(StreamSBB):
         return tuple(
             s._replace(n_elites=s.n_elites or (s.n_teams - s.team_gap) // 2) for s in schedule
         )
-
-
-def _plain(value: Any) -> Any:
-    """`value` in JSON's types. An operator becomes its name."""
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, Collection) and not isinstance(value, str):
-        return [
-            _plain(item)
-            for item in (sorted(value, key=_plain) if isinstance(value, Set) else value)
-        ]
-    return value.item() if isinstance(value, np.generic) else getattr(value, "name", value)
 
 
 def _by_label(programs: Any, classes: np.ndarray) -> Any:

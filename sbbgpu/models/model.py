@@ -66,7 +66,8 @@ class Model:
 
     def run(self, X: Any, device: str, n_jobs: int | None) -> np.ndarray:
         """Scores (outputs, rows) or choices (1, rows), from the result of `Columns.to_numbers`."""
-        backend, features, n_rows = choose_backend(device, n_jobs, X), self._compact[0], X.shape[0]
+        features, n_rows = self._compact[0], X.shape[0]
+        backend = choose_backend(device, 1 if n_rows == 1 and n_jobs is None else n_jobs, X)
         if backend.name not in self._tapes:
             self._tapes[backend.name] = backend.lower(self._jobs)
         tape = self._tapes[backend.name]

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from sbbgpu.tables.columns import Columns, float_type
-from sbbgpu.tables.hdf5 import own_dataset
+from sbbgpu.tables.hdf5 import creating, own_dataset
 from sbbgpu.tables.rows import Rows, gather
 from sbbgpu.writing import AnyPath, replacing
 
@@ -131,7 +131,7 @@ def write_store(
     `X` is a frame, an array or a sparse matrix, and `y` may be None throughout. `names` names the
     columns of an array or matrix, and `in_file` becomes `Columns.in_file`.
     """
-    with replacing(path) as temporary, h5py.File(temporary, "w", libver=("v110", "v110")) as file:
+    with replacing(path) as temporary, creating(temporary) as file:
         writer = None
         for X, y in batches:
             if X.shape[0]:

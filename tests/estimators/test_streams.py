@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from sbbgpu import SBBClassifier, SBBRegressor, load
+from sbbgpu import SBBRegressor, load
 from tests.problems import assert_same_model, problem, quick
 
 each_stack = pytest.mark.parametrize("kind", ["auto", "regression"])
@@ -105,6 +105,5 @@ def test_a_faulty_batch_changes_nothing():
         with pytest.raises(ValueError, match=message):
             model.partial_fit(*arguments)
     assert_same_model(*(m.partial_fit(X[100:], y[100:]) for m in (model, twin)), X)
-    assert not hasattr(SBBClassifier(preset="thesis"), "partial_fit")
-    with pytest.raises(ValueError, match="only to preset='auto'"):
+    with pytest.raises(ValueError, match="only preset='auto'"):
         SBBRegressor(preset="thesis").partial_fit(X, y)
