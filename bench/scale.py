@@ -65,7 +65,7 @@ def documents(n_rows: int, n_columns: int, seed: int) -> tuple[Any, np.ndarray]:
     return X, X @ signs + rng.logistic(size=n_rows) > 0
 
 
-def measure(kind: str, n_rows: int, n_columns: int, path: Path, n_jobs: int | None) -> dict:
+def measure(kind: str, n_rows: int, n_columns: int, path: Path, parameters: dict) -> dict:
     SBBClassifier(effort=0.01).fit(
         *dense(200, n_columns if kind != "sparse" else 99, 0)
     )  # warms up
@@ -74,7 +74,7 @@ def measure(kind: str, n_rows: int, n_columns: int, path: Path, n_jobs: int | No
     if kind == "frame":
         X = pd.DataFrame(X, copy=False)
     wall, cpu = time.perf_counter(), time.process_time()
-    model = SBBClassifier(n_jobs=n_jobs, random_state=0).fit(X, y)
+    model = SBBClassifier(random_state=0, **parameters).fit(X, y)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     X_test, y_test = make(20_000, n_columns, 10**6)
@@ -97,8 +97,10 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--folder", help="for the store (default: the temporary folder)")
     parser.add_argument("--n-jobs", type=int)
+    parser.add_argument("--effort", type=float)
     parser.add_argument("--max-rows", type=int, default=10**9, help="shrinks the larger fits")
     arguments = parser.parse_args()
+    parameters = {"n_jobs": arguments.n_jobs, "effort": arguments.effort}
     for kind, n_rows, n_columns in (fit for case in arguments.cases for fit in CASES[case]):
         n_rows = min(n_rows, arguments.max_rows)
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
@@ -106,7 +108,7 @@ def main() -> None:
             if kind == "store":
                 write_store(path, (dense(BATCH, n_columns, i) for i in range(n_rows // BATCH)))
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                row = pool.submit(measure, kind, n_rows, n_columns, path, arguments.n_jobs).result()
+                row = pool.submit(measure, kind, n_rows, n_columns, path, parameters).result()
         print("; ".join(f"{name}: {value}" for name, value in row.items()), flush=True)
 
 
