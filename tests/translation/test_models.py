@@ -7,7 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from sbbgpu import SBBClassifier, define_operator
+from sbbgpu import SBBClassifier, SBBRegressor, define_operator
+from sbbgpu.models.container import read_container
 from sbbgpu.programs.own import own_opcodes
 from tests.backends import samples
 from tests.exports.running import C, Onnx, Python, why_no_compiler
@@ -29,6 +30,14 @@ def model(request):
     model.fit(X, np.hypot(X[:, 0], X[:, 1]) > 1.2)
     assert own_opcodes(model.model_.form.programs.code) == [radius.opcode]
     return model
+
+
+def test_a_file_keeps_listed_operators_that_the_model_does_not_use(tmp_path):
+    useless = define_operator(lambda y: 0 * y, name="useless")
+    model = SBBRegressor(operators=["add", useless], max_instructions=2, n_jobs=1, random_state=0)
+    model.fit(X, X[:, 0]).save(tmp_path / "model.h5")
+    assert not own_opcodes(model.model_.form.programs.code)
+    assert b"useless" in read_container(tmp_path / "model.h5")[1]["operators"].tobytes()
 
 
 def test_explain_names_the_operator(model):
