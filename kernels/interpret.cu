@@ -128,12 +128,11 @@ INLINE void read_columns(float (&inputs)[4][COLUMNS], const char* columns, long 
 
 // Adds the sums of a warp's lanes to totals. All are integers, so their order cannot matter.
 template <int TERMS>
-INLINE void add_sums(unsigned long long* totals, const unsigned (&sums)[TERMS], int n_points,
-                     int lane) {
+INLINE void add_sums(unsigned long long* totals, unsigned (&sums)[TERMS], int n_points, int lane) {
 #pragma unroll
     for (int t = 0; t < TERMS; ++t) {
-        // Half a tile's terms fit in 32 bits, and a whole tile's may not.
-        int half = (int)(sums[t] - n_points * ROUNDER_BITS);
+        sums[t] -= n_points * ROUNDER_BITS;
+        int half = (int)sums[t];  // half a tile's terms fit in 32 bits, and a whole tile's may not
 #pragma unroll
         for (int distance = 1; distance < 16; distance *= 2)
             half += __shfl_xor_sync(ALL_LANES, half, distance);
