@@ -59,7 +59,7 @@ def train_policy(
     levels : a number, or "auto" to add levels for as long as they help. None is the preset's.
     time_limit : seconds after which evolution stops. Without one, the seed decides the result.
     task_options : for a task given by name, such as `{"reward": "binary"}`.
-    hints : whether the default preset uses a built-in task's symmetries and derived terms. It does
+    hints : whether the default preset uses what it knows of a built-in task's geometry. It does
         not with `reuse`, `initial_programs` or `max_instructions`.
     reuse : a policy whose population serves as the actions of the first new level.
     initial_programs : teams to start from.
@@ -88,15 +88,12 @@ def train_policy(
     schedule = make_schedule(parameters)
 
     below = reuse.population_ if reuse else None
-    identity = {
-        "task": task.name,
-        "task_options": task_options or {},
-        "preset": preset,
-        "hints": hints,
-    }
+    name, options = _recipe(given, task_options or {})
+    identity = {"task": task.name, "task_options": options, "preset": preset, "hints": hints}
     identity |= {"random_state": random_state, "n_validation": n_validation, **parameters}
+    identity |= {"initial_programs": initial_programs}
     data = [task.starts(generator(0), 4), *(below.to_arrays("").values() if below else ())]
-    saved = Checkpoint(checkpoint, resume, seed, identity | {"initial": initial_programs}, data)
+    saved = Checkpoint(checkpoint, resume, seed, identity, data)
 
     rng = generator(saved.seed)
     observations = explore(task, spawn(rng))
@@ -124,7 +121,8 @@ def train_policy(
             list(task.action_names),
             task.action_values,
             expansion.plain(run.population()),
-            *_recipe(given, task_options or {}),
+            name,
+            options,
             history,
             player.device,
             interrupt.is_set(),
