@@ -2,6 +2,7 @@
 
 import pickle
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -15,6 +16,7 @@ from sbbgpu.backends.cuda_setup import DeviceError
 from sbbgpu.backends.shard import Shard
 
 _POLL = 0.25  # seconds between looks at whether a silent worker still lives
+_N_LOOKS = 20  # after an error
 _WAIT_FOR_WORKER = 60
 
 
@@ -119,21 +121,28 @@ class Workers:
             call.results = results
 
     def _send(self, messages: list[bytes]) -> list[bytes]:
-        try:
+        with self._watching():
             with self.client.as_current():
                 replies = [actor.run(m) for actor, m in zip(self._actors, messages, strict=True)]
             return [self._result(reply) for reply in replies]
-        except (OSError, RuntimeError, KeyError, CancelledError):
-            self._check()
-            raise
 
     def _wait(self, futures: list[distributed.Future]) -> None:
-        for future in futures:
-            try:
+        with self._watching():
+            for future in futures:
                 self._result(future)
-            except (distributed.KilledWorker, OSError, RuntimeError, CancelledError):
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        """Turn an error into `WorkerLost` if that is its cause, which may take a while to show."""
+        try:
+            yield
+        except DeviceError:
+            raise
+        except (distributed.KilledWorker, OSError, RuntimeError, KeyError, CancelledError):
+            for _ in range(_N_LOOKS):
                 self._check()
-                raise
+                time.sleep(_POLL)
+            raise
 
     def _result(self, future: Any) -> Any:
         while True:

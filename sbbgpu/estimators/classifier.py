@@ -40,6 +40,14 @@ class SBBClassifier(ClassifierMixin, ThesisSBB, StreamSBB):
     random_state : int, RandomState or None
     callback : callable or None
         Called with each new record of `history_`. Returning True ends the fit.
+    checkpoint : path or None
+        A file that is renewed as the fit goes on.
+    resume : bool
+        Whether to go on from `checkpoint`, to the model of an undisturbed fit.
+    working_rows : int or None
+        The most rows to train on at a time.
+    scheduler : str or None
+        The address of a Dask cluster over which to spread the rows.
 
     The others set the search, and None means the preset's value; see docs/estimators.md.
 

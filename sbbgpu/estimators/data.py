@@ -75,10 +75,7 @@ class Data:
         """Find any fault of the rows outside the sample now, and hash them if asked."""
         if not self.division:
             return []
-        if not self.X.digest:
-            hashes = self.X.map(partial(_check, columns, is_hashed))
-        else:
-            hashes = [self.X.digest]
+        hashes = self.X.digest or self.X.map(partial(_check, columns, is_hashed))
         if not is_hashed:
             return []
         return [hashes, self.y.map(lambda y: fingerprint([np.asarray(y)])), self.weights]

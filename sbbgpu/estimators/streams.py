@@ -59,6 +59,8 @@ class StreamSBB(StackSBB):
         return self
 
     def _follow(self, stream: Stream, interrupt: threading.Event) -> None:
+        if self.fitness is not None or self.initial_programs is not None:
+            raise ValueError("with preset='auto', fitness and initial_programs apply only to fit")
         deadline, observe, loss = self._deadline(), self._observer(interrupt), self._loss()
         stream, figures = self._test(stream)
         window, weights = stream.window, stream.window.faded(self._window_size)
@@ -70,10 +72,8 @@ class StreamSBB(StackSBB):
         features, start = self._renew_features(stream.evolving, stack, sample)
 
         X, weights = features.compute(sample.X), sample.weights / sample.weights.max()
-        n_new, n_effective = (
-            stream.n_rows - stream.n_learned,
-            weights.sum() ** 2 / (weights**2).sum(),
-        )
+        n_new = stream.n_rows - stream.n_learned
+        n_effective = np.square(weights.sum()) / np.square(weights).sum()
         supply = Supply.of(WorkingSet(X, sample.targets, weights, np.zeros(len(X), bool)))
         settings, seed = make_settings(AutoSettings, vars(self)), self._seed + stream.n_rows
         learner = Learner(supply, loss, settings, seed, Journal(), lambda _: False, interrupt)
@@ -82,9 +82,8 @@ class StreamSBB(StackSBB):
             lambda learner: follow(learner, start, n_new, len(X) / n_effective, deadline),
         )[-1]
         stack, figures = Stack.of(last.voters, last.offsets), figures or (last.loss, last.score)
-        stream = stream._replace(
-            evolving=(evolved := Model(features, stack)), n_learned=stream.n_rows
-        )
+        evolved = Model(features, stack)
+        stream = stream._replace(evolving=evolved, n_learned=stream.n_rows)
 
         if stream.is_inherited:  # that model may know far more than the window can show
             before = self._judge(self.model_, sample)[0]

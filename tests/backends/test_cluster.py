@@ -103,7 +103,10 @@ def test_faults_are_named(client):
         spread.set_params(scheduler=client).fit(*problem("auto"))
 
 
-def test_a_killed_worker_changes_nothing(client):
+@pytest.mark.parametrize("is_direct", [False, True])
+def test_a_killed_worker_changes_nothing(client, is_direct, monkeypatch):
+    monkeypatch.setattr(client, "direct_to_workers", is_direct)
+    client.wait_for_workers(2)
     (X, y), calls = problem("regression", 1500), itertools.count()
     victim = min(client.run(os.getpid).values())
     spread, local = both("regression", client, working_rows=1000)

@@ -105,5 +105,7 @@ def test_a_faulty_batch_changes_nothing():
         with pytest.raises(ValueError, match=message):
             model.partial_fit(*arguments)
     assert_same_model(*(m.partial_fit(X[100:], y[100:]) for m in (model, twin)), X)
+    with pytest.raises(ValueError, match="apply only to fit"):
+        model.set_params(initial_programs="r0 = x0").partial_fit(X, y)
     with pytest.raises(ValueError, match="only preset='auto'"):
         SBBRegressor(preset="thesis").partial_fit(X, y)
