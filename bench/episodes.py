@@ -31,7 +31,7 @@ def scalar_steps(trees: tuple, scaling: tuple, roots: np.ndarray, starts: np.nda
     cosines, sines = np.cos(steering), np.sin(steering)
     for root in roots:
         for start in starts:
-            x, y, semi, cab = float(start[0]), float(start[1]), float(start[2]), float(start[3])
+            x, y, semi, cab = start
             for left in range(599, -1, -1):
                 for i, value in enumerate((x, y, semi, cab)):
                     inputs[i] = (value - scaling[0][i]) * scaling[1][i]
@@ -86,7 +86,7 @@ def compare(name: str, policy: sbbgpu.Policy, n_starts: int) -> None:
     scaling, roots = centers_and_scales(features), trees.roots.astype(np.int64)
     player = Player(Truck(), features, "cpu", 1)
     engine = rate(lambda: player.results(trees, starts).steps.sum())
-    scalar = rate(lambda: scalar_steps(arrays, scaling, roots, starts[:120]))
+    scalar = rate(lambda: scalar_steps(arrays, scaling, roots, starts[:120].astype(float)))
     print(f"| {name} | {n_starts:,} | {engine:.1f} | {scalar:.2f} | {engine / scalar:.1f}x |")
 
 

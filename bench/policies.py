@@ -66,7 +66,7 @@ def draw_paths(policy: Policy, path: Path, count: int = 60) -> None:
     axes.add_patch(plt.Rectangle(corner, *size, color="0.35"))
     axes.axvline(0, color="0.35")
     axes.annotate("dock", (0, 0), (-4, 0), ha="right", va="center")
-    axes.set(xlabel="x (m)", ylabel="y (m)", aspect="equal", xlim=(-25, None))
+    axes.set(xlabel="x (m)", ylabel="y (m)", aspect="equal", xlim=(-40, None))
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
     figure.savefig(path, dpi=110, bbox_inches="tight")
 
