@@ -102,7 +102,7 @@ class BaseSBB(Readable, BaseEstimator):
         """
         with self._training() as interrupt, self._connect() as client:
             self._train(self._prepare(X, y, sample_weight, client, interrupt))
-            vars(self).pop("_stream", None)  # the rows that `partial_fit` kept
+            self.__dict__.pop("_stream", None)  # the rows that `partial_fit` kept
         return self
 
     def select(self, max_instructions: int | None = None, *, levels: int | None = None) -> Self:
