@@ -10,6 +10,7 @@ import click
 import pandas as pd
 from joblib import Parallel, delayed
 from matplotlib.figure import Figure
+from PIL import Image
 from scipy.stats import mannwhitneyu
 
 Row = dict[str, Any]  # a result: its `case`, its `method` and its measures
@@ -84,4 +85,5 @@ def plot_boxes(results: pd.DataFrame, measures: Sequence[str], path: Path) -> No
 
 
 def save(figure: Figure, path: Path) -> None:
-    figure.savefig(path, dpi=80, metadata={"Software": None})
+    figure.savefig(path, dpi=80)
+    Image.open(path).convert("RGB").quantize(32).save(path, optimize=True)  # a third of the size

@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -56,7 +56,7 @@ class ThesisSBB(StreamSBB):
     prune: bool | None = None
 
     if TYPE_CHECKING:
-        classes_: np.ndarray
+        classes_: np.ndarray = field(init=False)
 
     def _train_hierarchy(self, training: Training, n_classes: int) -> None:
         if training.is_warm and not (getattr(self, "_run", None) and self._holder):

@@ -119,3 +119,21 @@ def test_a_killed_run_resumes_to_the_undisturbed_model(tmp_path):
     resumed = thesis(**parameters, checkpoint=path, resume=True, callback=seen.append).fit(X, Y)
     assert 0 < len(seen) < 200
     assert (resumed.explain(), resumed.history_) == (straight.explain(), straight.history_)
+
+
+@pytest.mark.parametrize("starts_fitted", [False, True])
+def test_partial_fit_follows_drift(starts_fitted):
+    model, rng = thesis(n_generations=None), np.random.default_rng(1)
+    if starts_fitted:
+        model.fit(X, np.where(X[:, 0] > 0, "yes", "no"))
+    for column in (0, 3):
+        for _ in range(5):
+            batch = rng.normal(size=(300, 4))
+            model.partial_fit(batch, np.where(batch[:, column] > 0, "yes", "no"))
+        assert model.score(X, np.where(X[:, column] > 0, "yes", "no")) > 0.9
+    assert model.history_[-1]["generation"] == 500
+
+
+def test_partial_fit_may_begin_with_one_row():
+    model = thesis(n_generations=2).partial_fit(X[:1], Y[:1], classes=["no", "yes"])
+    assert model.predict(X[:1]) == Y[:1]
