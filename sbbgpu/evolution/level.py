@@ -229,7 +229,7 @@ class Level:
         counts = np.bincount(hosts.members[hosts.seated], minlength=n_slots)
         programs = Programs(np.concatenate([symbionts.code, symbionts.effective]))
         lengths = np.concatenate([symbionts.lengths, symbionts.effective_lengths])
-        return (
+        return bool(
             all(low <= values.min() and values.max() <= high for values, low, high in ranges)
             and np.array_equal(counts, symbionts.references)
             and programs.code["op"][np.arange(width) < lengths[:, None]].all()
