@@ -27,7 +27,4 @@ from sbbgpu.cli.group import INPUT, main
 @click.option("--float64", is_flag=True, help="ONNX: take float64 numbers, not float32.")
 def export(model: Path, output: Path, **options: Any) -> None:
     """Write a model as C99, as a NumPy-only Python module, or as ONNX."""
-    try:
-        sbbgpu.export(sbbgpu.load(model), output, **options)
-    except ImportError as error:
-        raise click.ClickException(str(error)) from None
+    sbbgpu.export(sbbgpu.load(model), output, **options)

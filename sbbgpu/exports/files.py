@@ -1,6 +1,5 @@
 """`export`: write a model in one of the formats."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import h5py
 from sbbgpu.exports.c import c_source
 from sbbgpu.exports.predictor import Predictor
 from sbbgpu.exports.python import python_source
+from sbbgpu.extras import require
 from sbbgpu.writing import AnyPath, check_writable, write_atomically
 
 _FORMATS = {".c": "c", ".h": "c", ".py": "python", ".onnx": "onnx"}
@@ -54,9 +54,8 @@ def export(
         write_atomically(path, c_source(predictor, prefix))
     elif format == "python":
         write_atomically(path, python_source(predictor))
-    elif find_spec("onnx"):
+    else:
+        require("onnx", "exporting to ONNX")
         from sbbgpu.exports.onnx_model import onnx_bytes
 
         write_atomically(path, onnx_bytes(predictor, float64))
-    else:
-        raise ImportError('exporting to ONNX needs the package onnx: pip install ".[all]"')

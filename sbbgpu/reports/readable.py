@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 from collections.abc import Mapping
 from numbers import Integral
@@ -12,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from sbbgpu.extras import require
 from sbbgpu.models.census import Census
 from sbbgpu.reports.explain import explain_model, explain_row
 from sbbgpu.reports.latex import to_latex
@@ -91,7 +91,7 @@ class Readable:
         With `protected=False`, functions are SymPy's own, which it can differentiate and simplify,
         but which differ from the model's where they are undefined or overflow.
         """
-        _require("sympy")
+        require("sympy", "the SymPy form")
         from sbbgpu.reports.symbolic import to_sympy
 
         subject = self._subject()
@@ -103,25 +103,19 @@ class Readable:
         `name` is "tree", "learning", "front", "confusion", "importances", "instructions",
         "features", "overlap", "wins", "margins" or "coverage". "confusion" needs `X` and `y`.
         """
-        _require("matplotlib")
+        require("matplotlib", "a plot")
         from sbbgpu.reports.plots import plot
 
         return plot(name, Reading(self._subject(), X, y), ax)
 
     def report(self, path: str | os.PathLike[str], X: Any = None, y: Any = None) -> None:
         """Write one self-contained HTML page. With `X` and `y`, it judges the model on them."""
-        _require("matplotlib", "jinja2")
+        require("matplotlib", "a report")
         from sbbgpu.reports.page import render
 
         check_writable(path)
         subject = self._subject()
         write_atomically(path, render(Reading(subject, X, y), _notation(Notation, subject, 4)))
-
-
-def _require(*packages: str) -> None:
-    for package in packages:
-        if importlib.util.find_spec(package) is None:
-            raise ImportError(f'this needs the package {package}: pip install ".[all]"')
 
 
 def _check_whole(name: str, value: Any, low: int, high: float = np.inf) -> None:

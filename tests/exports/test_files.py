@@ -8,7 +8,6 @@ from click.testing import CliRunner
 
 from sbbgpu import SBBClassifier, export
 from sbbgpu.cli import main
-from sbbgpu.exports import files
 from tests.exports.running import STRICT, compile_c
 from tests.problems import problem, quick
 
@@ -81,7 +80,7 @@ def test_the_command_writes_what_the_function_does(model, command, tmp_path, nam
     ],
 )
 def test_a_mistake_is_named_and_loses_nothing(command, tmp_path, monkeypatch, line, message):
-    monkeypatch.setattr(files, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "onnx", None)
     (tmp_path / "link.c").symlink_to("model.h5")
     (tmp_path / "kept.txt").write_text("kept")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
