@@ -115,6 +115,9 @@ def train_policy(
     with catching_interrupt() as interrupt:
         deadline = started + (time_limit or math.inf)
         evolve_safely(run, saved, history, deadline, observe, interrupt)
+        if not player.is_compiled and (interrupt.is_set() or time.monotonic() > deadline):
+            # Pruning validates once per bidder, which in Python would keep the user waiting.
+            run.schedule = tuple(settings._replace(prune=False) for settings in schedule)
         policy = Policy(
             Model(features, expansion.plain(run.champion())),
             Columns(list(task.input_names), {}),
