@@ -4,8 +4,7 @@ import functools
 import inspect
 import itertools
 import math
-import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,11 @@ import numpy as np
 from sbbgpu.backends.evaluator import Evaluator
 from sbbgpu.programs.encoding import CONSTANT, FEATURE, INSTRUCTION, MAX_REGISTERS, REGISTER
 from sbbgpu.programs.operators import OPCODES, OPERATORS
-from sbbgpu.programs.own import OwnOperator, register
+from sbbgpu.programs.own import register
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.text import format_program
+from sbbgpu.translation.stand_ins import Function, traceable
 from sbbgpu.translation.traced import Number, Trace, Traced, as_number, where
-
-Function = Callable[..., Any]
 
 _COPY = OPCODES["copy"]
 _MAX_RUNS = 256
@@ -65,8 +63,8 @@ def translate(function: Function, name: str, registers: Sequence[int], strict: b
     trace = Trace()
     arguments = [trace.add("argument", 0.0, float(number)) for number in registers]
     try:
-        traceable = _traceable(function)
-        result = _explore(lambda: traceable(*arguments), trace, {}, itertools.count())
+        run = functools.partial(traceable(function), *arguments)
+        result = _explore(run, trace, {}, itertools.count())
         if result is None:
             raise TypeError("it always raises an error")
         body = _allocate(trace, result)
@@ -74,44 +72,6 @@ def translate(function: Function, name: str, registers: Sequence[int], strict: b
         raise TypeError(f"cannot translate {name}: {error}") from error
     _try(function, name, registers, body, strict)
     return body
-
-
-def _raising(function: np.ufunc, is_outside: Function) -> Function:
-    def like_math(x: Any) -> Any:
-        if is_outside(x):
-            raise ValueError("math domain error")
-        return function(x)
-
-    return like_math
-
-
-_SAME = "cos sin tan tanh exp fabs floor ceil hypot log1p log2 log10 isnan isinf isfinite"
-_MATH = {name: getattr(np, name) for name in _SAME.split()} | {
-    "pow": np.power,
-    "log": _raising(np.log, lambda x: x <= 0),
-    "sqrt": _raising(np.sqrt, lambda x: x < 0),
-}
-_STAND_INS: dict[int, Any] = {
-    id(getattr(math, name)): function for name, function in _MATH.items()
-} | {
-    id(math): types.SimpleNamespace(**vars(math) | _MATH),
-    id(min): lambda *x: functools.reduce(np.minimum, x),
-    id(max): lambda *x: functools.reduce(np.maximum, x),
-}
-
-
-def _traceable(function: Any) -> Function:
-    """The function with NumPy in place of `math`, whose own functions take only plain numbers."""
-    if isinstance(function, OwnOperator) and function.python:
-        function = function.python[0]
-    if not isinstance(function, types.FunctionType):
-        return _STAND_INS.get(id(function), function)
-    names = {key: _STAND_INS.get(id(value), value) for key, value in function.__globals__.items()}
-    copy = types.FunctionType(
-        function.__code__, names, None, function.__defaults__, function.__closure__
-    )
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
 
 
 def _explore(run: Function, trace: Trace, given: dict[int, bool], runs: Any) -> Number | None:

@@ -17,6 +17,7 @@ from sbbgpu.programs.arithmetic import LARGEST
 
 _GATES = ("above", "below", "only")  # these give `r` where a test holds, and otherwise 0
 _MAX_STEPS = 4096
+MAX_EXPONENT = 709.78  # of e, beyond which Python's floats overflow
 
 
 class Trace:
@@ -54,7 +55,6 @@ class Traced:
     __add__, __radd__ = _methods(np.add)
     __sub__, __rsub__ = _methods(np.subtract)
     __mul__, __rmul__ = _methods(np.multiply)
-    __pow__, __rpow__ = _methods(np.power)
     __lt__, __gt__ = _methods(np.less)
     __le__, __ge__ = _methods(np.less_equal)
     __and__, __rand__ = _methods(np.logical_and)
@@ -69,6 +69,12 @@ class Traced:
 
     def __rtruediv__(self, other: Any) -> Any:
         return _python_divide(other, self)
+
+    def __pow__(self, other: Any) -> Any:
+        return _python_power(self, other)
+
+    def __rpow__(self, other: Any) -> Any:
+        return _python_power(other, self)
 
     def __bool__(self) -> bool:
         """False at first. The function is then run again, for the other way."""
@@ -104,7 +110,7 @@ def as_number(x: Any) -> Number:
         return x
     if not isinstance(x, int | float | np.number | np.bool_ | np.ndarray) or np.ndim(x):
         raise TypeError(f"it uses or returns {type(x).__name__}, where a number is needed")
-    return min(max(float(x), -LARGEST), LARGEST)
+    return 0.0 if math.isnan(x) else min(max(float(x), -LARGEST), LARGEST)
 
 
 def call(function: Any, *operands: Any) -> Any:
@@ -230,11 +236,24 @@ def _clip(x: Any, low: Any, high: Any) -> Any:
     return np.minimum(np.maximum(x, low), high)
 
 
+def is_whole(x: Any) -> Any:
+    return np.floor(x) == x
+
+
+def _log_size(x: Any, n: Any) -> Any:
+    """The logarithm of abs(x**n), or 0 where `x` is 0."""
+    return n * (_step("log", 0.0, x) if isinstance(x, Traced) else math.log(abs(x) or 1))
+
+
 def _power(x: Any, n: Any) -> Any:
-    if isinstance(n, Traced) or not n.is_integer():
-        if _is(n, 0.5):
-            return _on_positives("sqrt", x)
-        return where(n == 0, 1.0, where(x > 0, _exp(np.log(x) * n), 0.0))
+    if isinstance(n, Traced):
+        is_size = _is_step(x, "distance") and _is(x.r, 0)
+        sign = 0.0 if is_size else 2 * is_whole(n * 0.5) - is_whole(n)  # for a negative `x`
+        return _exp(_log_size(x, n)) * where(x > 0, 1.0, where(x == 0, n == 0, sign))
+    if _is(n, 0.5):
+        return _on_positives("sqrt", x)
+    if not n.is_integer():
+        return where(x > 0, _exp(_log_size(x, n)), 0.0)
     if n < 0:
         return _step("div", 1.0, _power(x, -n))
     if n < 2:
@@ -248,6 +267,15 @@ def _python_divide(a: Any, b: Any) -> Any:
     if b == 0:
         raise ZeroDivisionError("division by zero")
     return call(np.divide, a, b)
+
+
+def _python_power(x: Any, n: Any) -> Any:
+    """Python's `**` raises too. With a fixed exponent, float32 overflows long before it would."""
+    if n < 0 and x == 0:
+        raise ZeroDivisionError("0.0 cannot be raised to a negative power")
+    if isinstance(n, Traced) and _log_size(as_number(x), n) > MAX_EXPONENT:
+        raise OverflowError("numerical result out of range")
+    return call(np.power, x, n)
 
 
 def _is_undefined(x: Any, wanted: tuple[bool, ...]) -> np.bool_:

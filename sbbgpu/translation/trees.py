@@ -15,7 +15,8 @@ from sbbgpu.jit import helper, jit
 from sbbgpu.programs.encoding import CONSTANT, FEATURE, INSTRUCTION, MAX_LENGTH, REGISTER
 from sbbgpu.programs.operators import OPCODES, READS_K
 from sbbgpu.programs.programs import Programs, pad_rows
-from sbbgpu.translation.functions import Function, translate
+from sbbgpu.translation.functions import translate
+from sbbgpu.translation.stand_ins import Function
 
 _NUMBER, _FEATURE = -1, -2
 _COPY = OPCODES["copy"]

@@ -1,5 +1,6 @@
 """Users' own operators: what they compute, what is refused, and where they travel."""
 
+import functools
 import json
 import math
 import pickle
@@ -62,8 +63,20 @@ def masks(r, y):
     return 2 if np.isinf(quotient) else 3 if np.isnan(quotient) else quotient
 
 
+def wave(y, turns):
+    return math.cos(y) if turns == 0 else wave(math.sin(y), turns - 1)
+
+
+def closing_over(function):
+    return lambda r, y: function(y)
+
+
 FUNCTIONS = [
     branches,
+    lambda r, y: wave(y, 2),
+    functools.partial(lambda r, y, turns: wave(y, turns), turns=1),
+    closing_over(math.cos),
+    lambda r, y: math.log(2 + abs(y), 3) + sum(range(math.floor(3.5))),
     masks,
     lambda r, y: np.sqrt(r * r + y * y),
     lambda r, y: 1 / (1 + np.exp(-100 * y)),
@@ -93,6 +106,40 @@ def test_an_operator_computes_what_its_function_does(function):
     with np.errstate(all="ignore"):
         expected = [float(function(r, y)) for r, y in X[:, :2].tolist()]
     np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-30)
+
+
+@pytest.mark.parametrize(
+    "risky",
+    [
+        lambda r, y: math.exp(r),
+        lambda r, y: math.log2(r) + math.log10(y),
+        lambda r, y: math.log1p(r),
+        lambda r, y: math.pow(r, y),
+        lambda r, y: math.pow(-2, y) + math.pow(r, -1.5),
+        lambda r, y: abs(r) ** y,
+        lambda r, y: 3**r + y**-2,
+    ],
+)
+def test_protection_by_catching_is_kept(risky):
+    def protected(r, y):
+        try:
+            return risky(r, y)
+        except (ValueError, ArithmeticError):
+            return 7
+
+    pairs = [(r, y) for r in (0, -1, -3, 0.25, 5) for y in (0, 1, -2, 3, -3, 0.5, -1.5)]
+    X = np.array([*pairs, (1000, 1000), (-1000, 1001), (-1000, -1000)], float)
+    programs = samples.one_instruction(define_operator(protected).opcode)
+    expected = [protected(r, y) for r, y in X.tolist()]
+    is_finite = np.abs(expected) < 1e38
+    actual = Evaluator(X, "cpu").bids(programs)[0]
+    np.testing.assert_allclose(actual[is_finite], np.compress(is_finite, expected), rtol=1e-5)
+
+
+def test_a_returned_nan_is_zero():
+    operator = define_operator(lambda y: math.nan if y < 0 else y, name="tried")
+    bids = Evaluator([[0, -2], [0, 2]]).bids(samples.one_instruction(operator.opcode))
+    assert bids.tolist() == [[0, 2]]
 
 
 def test_programs_equal_the_reference(device):
