@@ -12,7 +12,7 @@ from sbbgpu.reports.algebra import CONDITION, Algebra
 from sbbgpu.reports.functions import FUNCTIONS
 from sbbgpu.reports.nodes import Extent, Node
 from sbbgpu.tables.columns import Columns
-from sbbgpu.tables.features import IS_CATEGORY, IS_MISSING, RATED, SCALED, Features
+from sbbgpu.tables.features import IS_CATEGORY, IS_MISSING, RATED, SCALED, SQUASHED, Features
 
 _SIDES: dict[type, int] = {ast.Gt: 1, ast.Lt: -1, ast.Eq: 0}
 
@@ -99,5 +99,7 @@ class Formulas(Algebra):
         shifted = self.sum([(1.0, value)], -center)
         if kind == SCALED:
             return self.sum([(1 / spread, shifted)])
+        if kind != SQUASHED:
+            raise NotImplementedError(f"formulas have no form for features of kind {kind}")
         ratio = self.node("div", (shifted, self.number(spread)), None, Extent())
         return self.node("call", (ratio,), "slog", Extent())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import Counter
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -132,7 +133,9 @@ class Reading:
         if action < 0:
             return f"team {self.team_of[~action].number}"
         name = self.names[action]
-        return f"class {name!r}" if self.kind == "classifier" else printable(name)
+        if self.kind == "classifier":
+            return f"class {name!r}"
+        return repr(name) if re.fullmatch(r"\s*|team \d+", str(name)) else printable(name)
 
     def share_of(self, output: int) -> float | None:
         """The share of the rows that get this action."""
@@ -156,7 +159,7 @@ class Reading:
     @cached_property
     def labels(self) -> tuple[np.ndarray, list[Any]]:
         """Each given target as a position in a list: the actions, then one for any others."""
-        codes, values = pd.factorize(pd.Series(self.targets.tolist(), dtype=object))
+        codes, values = pd.factorize(pd.Series(self.targets).astype(object))
         known = {str(name): i for i, name in enumerate(self.names)}  # as a file spells them
         if self.kind == "policy":
             known |= {str(i): i for i in range(len(self.names))}

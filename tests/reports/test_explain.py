@@ -198,3 +198,12 @@ def test_a_users_own_operator():
     assert r"\operatorname{hyp}" in policy.to_latex()
     east, north = sympy.symbols("east north", real=True)
     assert policy.to_sympy(protected=False)[1] == sympy.sqrt(east**2 + north**2)
+
+
+def test_actions_that_are_blank_or_named_like_teams_are_quoted():
+    programs = Programs.parse(["r0 = x0", "r0 = 1", "r0 = x1"])
+    tree = Hierarchy(programs, Teams.of([[0, 1, 2]], 3), np.arange(3), np.array([0]))
+    policy = Policy.of(tree, ["east", "north"], 3)
+    policy.action_names = ["", "team 1", "go"]
+    for text in (policy.explain(), policy.explain([2, 0])):
+        assert re.findall(r"^  #\d[ \d*]+(.+?):  ", text, re.M) == ["''", "'team 1'", "go"]
