@@ -24,7 +24,11 @@ from sbbgpu.cli.group import INPUT, main
     help="Save here.",
 )
 @click.option("--prefix", default="sbb", show_default=True, help="C: what all names start with.")
-@click.option("--float64", is_flag=True, help="ONNX: take float64 numbers, not float32.")
+@click.option(
+    "--float64/--float32",
+    default=None,
+    help="ONNX: the input's type.  [default: float32, unless it blurs a column]",
+)
 def export(model: Path, output: Path, **options: Any) -> None:
     """Write a model as C99, as a NumPy-only Python module, or as ONNX."""
     sbbgpu.export(sbbgpu.load(model), output, **options)

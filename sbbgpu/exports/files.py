@@ -20,7 +20,7 @@ def export(
     format: str | None = None,
     *,
     prefix: str = "sbb",
-    float64: bool = False,
+    float64: bool | None = None,
 ) -> None:
     """Write a fitted estimator or a policy, preprocessing included, to run without sbbgpu.
 
@@ -30,7 +30,8 @@ def export(
     path : the file to write, atomically.
     format : "c", "python", "onnx", or None to go by the path's suffix
     prefix : for C, what every name in the file starts with.
-    float64 : for ONNX, whether the input numbers are float64 rather than float32.
+    float64 : for ONNX, whether the input numbers are float64 rather than float32. None is
+        float32, unless that would blur a column that the model reads, such as a timestamp.
 
     Raises
     ------
@@ -58,4 +59,5 @@ def export(
         require("onnx", "exporting to ONNX")
         from sbbgpu.exports.onnx_model import onnx_bytes
 
+        float64 = predictor.needs_float64 if float64 is None else float64
         write_atomically(path, onnx_bytes(predictor, float64))

@@ -17,7 +17,7 @@ from sbbgpu.programs.arithmetic import clean, log
 from sbbgpu.programs.lowering import lower
 from sbbgpu.programs.operators import OPERATORS
 from sbbgpu.programs.tracing import Value, input_names, select, variable
-from sbbgpu.tables.features import SQUASHED, Features
+from sbbgpu.tables.features import IS_CATEGORY, IS_MISSING, RATED, SCALED, SQUASHED, Features
 
 _Operand = int | np.float32  # a value's number, or a constant
 
@@ -38,6 +38,8 @@ _y = variable("y")
 _size = log(abs(_y) + 1.0)
 _LOAD = Function("load", clean(_y))
 _SQUASH = Function("squash", clean(select(_y > 0.0, _size, 0.0 - _size)))
+# By kind, the float32 end of a feature. Each format writes the float64 start in its own language.
+_INPUTS = dict.fromkeys([SCALED, IS_MISSING, IS_CATEGORY, RATED], _LOAD) | {SQUASHED: _SQUASH}
 _REPEAT = Function("repeat", select(_y < _y, _y, variable("k")))  # `k` in the shape of `y`
 _BEST, _CHOICE = Function("best_bid", OFFER_GRAPH[0]), Function("best_action", OFFER_GRAPH[1])
 
@@ -128,8 +130,7 @@ def make_plan(model: Model) -> Plan:
     lowered = lower(model._jobs, tape.Target(segment_steps=2**30)).steps
 
     steps = _Steps(len(features))
-    kinds = features.specs["kind"]
-    inputs = [steps.call(_SQUASH if k == SQUASHED else _LOAD, y=j) for j, k in enumerate(kinds)]
+    inputs = [steps.call(_INPUTS[kind], y=j) for j, kind in enumerate(features.specs["kind"])]
     slots: dict[int, _Operand] = {}
 
     def operand(kind: int, field: int) -> _Operand:

@@ -11,10 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 from sbbgpu.estimators.classifier import SBBClassifier
 from sbbgpu.estimators.regressor import SBBRegressor
 from sbbgpu.exports.plan import Plan, make_plan
+from sbbgpu.models.model import Model
 from sbbgpu.policies.policy import Policy
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.tables.columns import Columns
-from sbbgpu.tables.features import RATED
+from sbbgpu.tables.features import RATED, SQUASHED
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Predictor:
     chooses: bool  # whether the plan gives a label's index, rather than scores
     n_instructions: int
     labels: np.ndarray  # the classes, or the actions' names
+    needs_float64: bool  # whether it reads a column that float32 would blur
     center: float = 0.0  # a regressor predicts `score * spread + center`
     spread: float = 1.0
     action_values: np.ndarray | None = None
@@ -53,6 +55,7 @@ class Predictor:
             plan=make_plan(source.model_),
             chooses=isinstance(source.model_.form, Hierarchy),
             n_instructions=source.model_.form.n_instructions,
+            needs_float64=own["kind"] != "policy" and _reads_fine_detail(source.model_),
             **own,
         )
 
@@ -81,3 +84,10 @@ class Predictor:
     @property
     def label_texts(self) -> list[str]:
         return [x.decode("latin-1") if isinstance(x, bytes) else str(x) for x in self.labels]
+
+
+def _reads_fine_detail(model: Model) -> bool:
+    """Whether a column in use lies so far from 0 that training left it unrounded."""
+    specs = model.features.specs[model.form.programs.features]
+    specs = specs[(specs["kind"] <= SQUASHED) & ~np.isin(specs["column"], model.features.rounded)]
+    return bool((abs(specs["center"]) >= 4096 * specs["spread"]).any())

@@ -93,7 +93,8 @@ class Onnx:
     def __init__(self, model, folder, float64=True):
         export(model, folder / "model.onnx", float64=float64)
         self.proto = onnx.load(folder / "model.onnx")
-        self.dtype = np.float64 if float64 else np.float32
+        element = self.proto.graph.input[0].type.tensor_type.elem_type
+        self.dtype = onnx.helper.tensor_dtype_to_np_dtype(element)
         self.notes = {note.key: json.loads(note.value) for note in self.proto.metadata_props}
         self.texts = sorted(model.columns_.categories)
 

@@ -128,6 +128,17 @@ def test_float32_onnx_agrees_with_a_model_of_float64_decimals(tmp_path):
     assert_agrees(Onnx(model, tmp_path, float64=False), model, X)
 
 
+@pytest.mark.parametrize("matters", [True, False])
+def test_onnx_takes_float64_only_for_a_column_that_float32_blurs(matters, tmp_path):
+    rng = np.random.default_rng(0)
+    X = np.c_[1.7e9 + rng.integers(3000, size=500), rng.integers(2, size=500)]
+    model = quick("regression", max_instructions=2).fit(X, X[:, 0 if matters else 1])
+    loaded = Onnx(model, tmp_path, float64=None)
+    assert loaded.dtype == (np.float64 if matters else np.float32)
+    assert_agrees(loaded, model, X)
+    assert Onnx(model, tmp_path, float64=False).dtype == np.float32
+
+
 def test_python_takes_every_kind_of_table(plain, tmp_path):
     loaded, X = Python(plain, tmp_path), samples.points(50)
     for table in (X.tolist(), pd.DataFrame(X), sparse.csr_array(X), np.asfortranarray(X)):
@@ -155,6 +166,7 @@ def test_python_reads_frames_as_the_model_does(tmp_path):
             "word": pd.array(["a", None, "b"], "string"),
             "mixed": pd.Series([2.0, np.nan, "two"], dtype=object),
             "grade": pd.Categorical([3, None, 1]),
+            "account": pd.Categorical.from_codes([1, -1, 0], [2**60 + 1, 2**60 + 2]),
         }
     )
     specs = np.array([(j, features.SCALED, 0, 1, -7) for j in range(X.shape[1])], features.FEATURE)
