@@ -54,11 +54,12 @@ class Workers:
         self._waiting: deque[_Call] = deque()
         self._lock = threading.Lock()
         self._failure: Exception | None = None
+        self._living()
         try:
             client.wait_for_workers(1, _WAIT_FOR_WORKER)
         except TimeoutError:
             raise DeviceError("the Dask cluster has no workers") from None
-        known = client.scheduler_info(n_workers=-1)["workers"]
+        known = self._living()
         self.addresses = sorted(known)
         self.memory = [known[address]["memory_limit"] or 0 for address in self.addresses]
         share = n_points // len(known)
@@ -151,8 +152,16 @@ class Workers:
             except TimeoutError:
                 self._check()
 
+    def _living(self) -> dict[str, Any]:
+        try:
+            if self.client.status == "running":
+                return self.client.scheduler_info(n_workers=-1)["workers"]
+        except (OSError, CancelledError):
+            pass
+        raise DeviceError("the connection to the Dask scheduler was lost")
+
     def _check(self) -> None:
-        living = self.client.scheduler_info(n_workers=-1)["workers"]
+        living = self._living()
         if lost := [address for address in self.addresses if address not in living]:
             raise WorkerLost(f"the Dask worker {lost[0]} was lost")
 

@@ -20,6 +20,7 @@ from sbbgpu.writing import AnyPath, replacing
 STORE_VERSION = 1
 MAX_CATEGORIES = 1_000_000  # in one column
 _FORMAT = np.bytes_("sbbgpu store")
+_TASKS = (None, "classification", "regression")
 _CHUNK_VALUES = 1 << 16
 
 Reader = Callable[[int, int], Any]
@@ -50,6 +51,9 @@ class Store(Rows):
             categories = {i: sorted(spellings) for i, spellings in self._spellings.items()}
             self.columns = Columns.restore(document | {"categories": categories})
             self.has_names, self.digest = bool(document["has_names"]), str(document["sha256"])
+            self.task: str | None = document.get("task")
+            if self.task not in _TASKS:
+                raise ValueError(f"its task must be one of {_TASKS}")
             self.is_sparse = "indptr" in file
             values = own_dataset(file, "X")
             n_rows = len(own_dataset(file, "indptr")) - 1 if self.is_sparse else len(values)
@@ -125,12 +129,16 @@ def write_store(
     batches: Iterable[tuple[Any, Any]],
     names: Sequence[str] | None = None,
     in_file: Sequence[str] = (),
+    task: str | None = None,
 ) -> Store:
     """Write batches of `(X, y)`, atomically. The first batch sets the columns and their kinds.
 
     `X` is a frame, an array or a sparse matrix, and `y` may be None throughout. `names` names the
-    columns of an array or matrix, and `in_file` becomes `Columns.in_file`.
+    columns of an array or matrix, and `in_file` becomes `Columns.in_file`. `task` is kept for the
+    command line.
     """
+    if task not in _TASKS:
+        raise ValueError(f"task must be one of {_TASKS}, not {task!r}")
     with replacing(path) as temporary, creating(temporary) as file:
         writer = None
         for X, y in batches:
@@ -139,7 +147,7 @@ def write_store(
                 writer.add(X, y)
         if writer is None:
             raise ValueError("there are no rows to store")
-        writer.finish(in_file)
+        writer.finish(in_file, task)
     return Store(path)
 
 
@@ -172,11 +180,12 @@ class _Writer:
             raise ValueError(f"in the batch that starts at row {self.n_rows:,}: {error}") from None
         self.n_rows += X.shape[0]
 
-    def finish(self, in_file: Sequence[str]) -> None:
+    def finish(self, in_file: Sequence[str], task: str | None) -> None:
         name = None if self.target_name is None else str(self.target_name)
         document = {
             "columns": self.names,
             "file_columns": list(in_file),
+            "task": task,
             "has_names": self.has_names,
             "texts": [(i, list(codes)) for i, codes in self.texts.items()],
             "target": {"name": name, "labels": list(self.labels)} if "y" in self.file else None,

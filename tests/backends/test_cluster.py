@@ -103,6 +103,17 @@ def test_faults_are_named(client):
         spread.set_params(scheduler=client).fit(*problem("auto"))
 
 
+def test_a_lost_scheduler_is_named(client, monkeypatch):
+    def reset(**_):
+        raise ConnectionResetError
+
+    workers = Workers(client, "cpu", 1, 100)
+    monkeypatch.setattr(client, "scheduler_info", reset)
+    for call in (workers._check, lambda: Workers(client, "cpu", 1, 100)):
+        with pytest.raises(DeviceError, match="scheduler was lost"):
+            call()
+
+
 @pytest.mark.parametrize("is_direct", [False, True])
 def test_a_killed_worker_changes_nothing(client, is_direct, monkeypatch):
     monkeypatch.setattr(client, "direct_to_workers", is_direct)

@@ -57,6 +57,14 @@ def test_a_sparse_matrix_stays_sparse(tmp_path):
     assert stored.path.stat().st_size < 60 * 10**5
 
 
+def test_the_task_is_kept(tmp_path):
+    path, batches = tmp_path / "s.h5", [(np.ones((3, 2)), [1, 2, 3])]
+    assert write_store(path, batches, task="regression").task == "regression"
+    assert Store(STORED).task is None
+    with pytest.raises(ValueError, match="task must be"):
+        write_store(path, batches, task="ranking")
+
+
 def test_precision_is_kept(tmp_path):
     narrow, wide = np.ones((3, 2), np.float32), np.full((3, 2), 1_700_000_001.0)
     assert write_store(tmp_path / "s.h5", [(narrow, None)]).read(0, 3).dtype == np.float32
