@@ -3,13 +3,13 @@
 import json
 import platform
 from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 
 import click
 
 import sbbgpu
 from sbbgpu.cli.group import jobs_option, json_option, main
+from sbbgpu.extras import require
 
 
 @main.command()
@@ -48,8 +48,7 @@ def bench(device: str | None, plot: Path | None, jobs: int | None, as_json: bool
     if plot:
         if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise ValueError(f"--plot must end in .png, .svg or .pdf, not {plot.name!r}")
-        if not find_spec("matplotlib"):
-            raise ImportError('--plot needs the package matplotlib: pip install ".[all]"')
+        require("matplotlib", "--plot")
         check_writable(plot)
     machine = describe_machine(jobs)
     others = [device] if device else list(machine["gpus"])

@@ -20,7 +20,7 @@ from sbbgpu.models.model import Model
 from sbbgpu.models.resuming import evolve_safely
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.tables.features import Features
-from sbbgpu.tables.scaling import plain_features, usable_columns
+from sbbgpu.tables.scaling import filled_columns, plain_features, usable_columns
 from sbbgpu.tasks.classification import Classification
 
 _WINDOW, _BATCH_GENERATIONS, _HISTORY = 1024, 50, 1000  # of `partial_fit`
@@ -99,6 +99,8 @@ class ThesisSBB(StreamSBB):
             features = self.model_.features
         else:
             usable = usable_columns(rows.X, rows.targets, n_classes)
+            if self.initial_programs is None and not defaults:  # seeds and streams need them all
+                usable = filled_columns(rows.X, usable)
             features = plain_features(rows.X, self.columns_, usable)
         X = features.compute(rows.X)
         self.device_ = choose_backend(self.device, self.n_jobs, X).name

@@ -143,6 +143,8 @@ class Learner:
         if len(self.candidates) > self._n_observed:  # a failed attempt has told the earlier ones
             self._n_observed += 1
             self.is_stopped |= self.observe(record | {"loss": cost, "score": score})
+        if self.interrupt.is_set():  # a replay goes on to what the checkpoint holds
+            self.is_stopped = self._n_rounds >= len(self.journal.rounds)
         return loss
 
     def _run(self, searches: list[tuple[Growth, Search]]) -> list[Finding]:

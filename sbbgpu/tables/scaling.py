@@ -20,6 +20,7 @@ from sbbgpu.tables.features import (
 from sbbgpu.tables.rates import assess, rate
 
 MAX_DENSE_VALUES = 10**8  # of a sparse matrix, only the best columns that fit this are used
+MAX_OFFSET = 4096  # spreads from 0, within which float32 is fine enough for a column
 _HEAVY_TAILS = 8.0  # the kurtosis above which a column is squashed
 _INDICATORS = 128  # for all text columns together; twice that with over two classes
 _MAX_RATES = 256
@@ -41,10 +42,12 @@ def scaled_features(
 
     The first ones are rates. Their (rows, rates) training values, without leaks, come second.
     """
-    specs, varies, has_gaps = _measure(X, usable_columns(X, targets, n_classes))
-    numeric = specs[varies & ~np.isin(specs["column"], list(columns.categories))]
+    specs, varies, has_gaps, is_narrow = _measure(X, usable_columns(X, targets, n_classes))
+    is_numeric = varies & ~np.isin(specs["column"], list(columns.categories))
+    numeric = specs[is_numeric]
     # Float32 is fine enough for all but the likes of time stamps.
-    is_rounded = (abs(numeric["center"]) < 4096 * numeric["spread"]) & (numeric["spread"] > 1e-30)
+    is_rounded = is_narrow[is_numeric] | (abs(numeric["center"]) < MAX_OFFSET * numeric["spread"])
+    is_rounded &= numeric["spread"] > 1e-30
     for name in ("center", "fill"):
         numeric[name][is_rounded] = numeric[name][is_rounded].astype(np.float32)
     gaps = specs[has_gaps]
@@ -87,6 +90,14 @@ def scaled_features(
     return features, matrix
 
 
+def filled_columns(X: Any, columns: np.ndarray) -> np.ndarray:
+    """Those of the `columns` that have a value somewhere, or else the first."""
+    if sparse.issparse(X):
+        return columns
+    filled = columns[~np.isnan(np.fmax.reduce(X, 0))[columns]]
+    return filled if len(filled) else columns[:1]
+
+
 def usable_columns(X: Any, targets: np.ndarray, n_classes: int) -> np.ndarray:
     """All columns, except that a huge sparse matrix keeps those most related to the targets."""
     n_rows, n_columns = X.shape
@@ -103,16 +114,17 @@ def usable_columns(X: Any, targets: np.ndarray, n_classes: int) -> np.ndarray:
     return np.sort(np.argsort(-strength / np.maximum(variation, 1e-300), kind="stable")[:limit])
 
 
-def _measure(X: Any, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A numeric feature per column, whether the column varies, and whether it has gaps."""
+def _measure(X: Any, columns: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A numeric feature per column, and whether it varies, has some gaps, and fits float32."""
     specs = np.zeros(len(columns), FEATURE)
     specs["column"] = columns
-    varies, has_gaps = np.zeros((2, len(columns)), bool)
+    varies, has_gaps, is_narrow = np.zeros((3, len(columns)), bool)
     X, step = X.tocsc() if sparse.issparse(X) else X, max(1, BLOCK_VALUES // X.shape[0])
     for start in range(0, len(columns), step):
         part = slice(start, start + step)
         values = np.sort(dense_columns(X, columns[part]))  # NaN goes last
         rows, n_present = np.arange(len(values)), np.count_nonzero(values == values, axis=1)
+        is_narrow[part] = np.count_nonzero(values.astype(np.float32) == values, axis=1) == n_present
         median = np.nan_to_num(values[rows, n_present // 2])
         values = np.nan_to_num(values - median[:, None])
         mean = values.mean(axis=1)
@@ -128,6 +140,6 @@ def _measure(X: Any, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.nd
         specs["center"][part] = median + mean * ~squash
         specs["spread"][part] = np.where(squash, typical, np.sqrt(variance))
         specs["fill"][part] = median
-        varies[part], has_gaps[part] = variance > 0, n_present < values.shape[1]
+        varies[part], has_gaps[part] = variance > 0, n_present % values.shape[1] > 0
     specs["spread"][~varies] = 1.0
-    return specs, varies, has_gaps
+    return specs, varies, has_gaps, is_narrow

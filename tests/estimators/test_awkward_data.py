@@ -71,3 +71,12 @@ def test_shortlists_change_only_the_champion_and_only_for_the_better():
         assert published.history_ == default.history_
         gains.append(scores[1] - scores[0])
     assert min(gains) > -1e-9 and max(gains) > 0
+
+
+@pytest.mark.parametrize("preset", ["auto", "thesis"])
+def test_a_column_that_training_never_saw_is_not_read(preset):
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    y, blank = X[:, 1] > 0, X * [np.nan, 1]
+    model = SBBClassifier(preset=preset, n_generations=6, random_state=0).fit(blank, y)
+    assert 0 not in model.model_.features.specs["column"]
+    assert (model.predict_proba(X * [1e6, 1]) == model.predict_proba(blank)).all()

@@ -168,3 +168,10 @@ def test_a_faulty_journal_is_refused(name, path):
     write_container(path, document, arrays)
     with pytest.raises(ValueError, match="checkpoint is damaged"):
         quick("auto", checkpoint=path, resume=True).fit(*data)
+
+
+def test_ctrl_c_during_a_replay_keeps_what_the_checkpoint_holds(path):
+    data = problem("auto")
+    first = interrupted("auto", 12, data, checkpoint=path)
+    second = interrupted("auto", 2, data, checkpoint=path, resume=True)
+    assert second.history_ == first.history_
