@@ -12,35 +12,38 @@ from sbbgpu.cli.group import INPUT, main
 from sbbgpu.writing import check_writable
 
 
-def _model_arguments(command: Callable[..., None]) -> Callable[..., None]:
+def model_arguments(command: Callable[..., None]) -> Callable[..., None]:
+    """What `open_model` takes."""
     for decorate in (
         click.option("--levels", type=int, help="Use the front's best model within these levels."),
         click.option("--max-instructions", type=int, help="Use the front's best within this size."),
-        click.argument("file", type=INPUT, required=False),
         click.argument("model", type=INPUT),
     ):
         command = decorate(command)
     return command
 
 
-def _open(
-    path: Path, file: Path | None, levels: int | None, max_instructions: int | None, labels: bool
-) -> tuple[Any, Any, Any]:
-    """The model, and the file's rows and labels, or None for those."""
+def open_model(path: Path, levels: int | None, max_instructions: int | None) -> Any:
     model: Any = sbbgpu.load(path)
-    if levels is not None or max_instructions is not None:
-        if not hasattr(model, "select"):
-            raise ValueError("a policy has no front to choose from")
-        model = model.select(max_instructions, levels=levels)
+    if levels is None and max_instructions is None:
+        return model
+    if not hasattr(model, "select"):
+        raise ValueError("a policy has no front to choose from")
+    return model.select(max_instructions, levels=levels)
+
+
+def _read(model: Any, file: Path | None, labels: bool) -> tuple[Any, Any]:
+    """The file's rows and labels, or None for those."""
     if file is None:
-        return model, None, None
+        return None, None
     from sbbgpu.workflow import read_for_model
 
-    return model, *read_for_model(model, file, labels)
+    return read_for_model(model, file, labels)
 
 
 @main.command()
-@_model_arguments
+@model_arguments
+@click.argument("file", type=INPUT, required=False)
 @click.option("--row", type=int, help="Show who bid what on this row of FILE, counted from 0.")
 @click.option("--top", type=int, help="List only so many teams; 0 gives only the summary.")
 @click.option("--digits", type=int, default=4, show_default=True, help="Significant digits.")
@@ -66,7 +69,8 @@ def explain(
         raise click.UsageError("--row needs the FILE that holds the row")
     if (form != "text" and file) or (form == "sympy" and top is not None):
         raise click.UsageError(f"--format {form} takes no {'FILE' if file else '--top'}")
-    fitted, X, _ = _open(model, file, levels, max_instructions, labels=False)
+    fitted = open_model(model, levels, max_instructions)
+    X, _ = _read(fitted, file, labels=False)
     if form == "text":
         text = fitted.explain(X, row=row, top=top, digits=digits)
     elif form == "latex":
@@ -80,7 +84,8 @@ def explain(
 
 
 @main.command()
-@_model_arguments
+@model_arguments
+@click.argument("file", type=INPUT, required=False)
 @click.option(
     "-o",
     "--output",
@@ -93,6 +98,6 @@ def report(
 ) -> None:
     """Write one self-contained HTML page on a model, and on how it does on FILE."""
     check_writable(output, model, file)
-    fitted, X, y = _open(model, file, levels, max_instructions, labels=True)
-    fitted.report(output, X, y)
+    fitted = open_model(model, levels, max_instructions)
+    fitted.report(output, *_read(fitted, file, labels=True))
     click.echo(f"Wrote {output}", err=True)

@@ -6,11 +6,12 @@ from typing import Any
 import click
 
 import sbbgpu
-from sbbgpu.cli.group import INPUT, main
+from sbbgpu.cli.explain import model_arguments, open_model
+from sbbgpu.cli.group import main
 
 
 @main.command()
-@click.argument("model", type=INPUT)
+@model_arguments
 @click.option(
     "--format",
     type=click.Choice(["c", "python", "onnx"], case_sensitive=False),
@@ -29,6 +30,8 @@ from sbbgpu.cli.group import INPUT, main
     default=None,
     help="ONNX: the input's type.  [default: float32, unless it blurs a column]",
 )
-def export(model: Path, output: Path, **options: Any) -> None:
+def export(
+    model: Path, levels: int | None, max_instructions: int | None, output: Path, **options: Any
+) -> None:
     """Write a model as C99, as a NumPy-only Python module, or as ONNX."""
-    sbbgpu.export(sbbgpu.load(model), output, **options)
+    sbbgpu.export(open_model(model, levels, max_instructions), output, **options)

@@ -22,8 +22,9 @@ from sbbgpu.backends.placement import Placement
 from sbbgpu.estimators.data import Data, Sample
 from sbbgpu.estimators.inputs import as_rows, checked, to_numbers
 from sbbgpu.evolution.front import FrontPoint
-from sbbgpu.evolution.judge import Rate
+from sbbgpu.evolution.judge import Rate, with_weights
 from sbbgpu.evolution.loop import Observer
+from sbbgpu.extras import require
 from sbbgpu.interrupts import catching_interrupt
 from sbbgpu.models.checkpoint import Checkpoint
 from sbbgpu.models.container import write_container
@@ -190,6 +191,7 @@ class BaseSBB(Readable, BaseEstimator):
             return None
         if not callable(fitness):
             raise ValueError(f"fitness must be a function or None, not {fitness!r}")
+        fitness = with_weights(fitness)
 
         def rate(targets: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> float:
             value = fitness(*map(self._decode_targets, (targets, predictions)), weights.copy())
@@ -275,10 +277,9 @@ class BaseSBB(Readable, BaseEstimator):
             raise ValueError("scheduler must be an address, such as client.scheduler.address")
         if self.preset == "thesis":
             raise ValueError("scheduler applies only to preset='auto'")
-        try:
-            from sbbgpu.backends.workers import connect
-        except ImportError:
-            raise ImportError('a scheduler needs Dask: pip install ".[dask]"') from None
+        require("distributed", "a scheduler", "dask")
+        from sbbgpu.backends.workers import connect
+
         return connect(self.scheduler)
 
     def _prepare(

@@ -151,7 +151,7 @@ class SBBClassifier(ClassifierMixin, ThesisSBB, StreamSBB):
             raise ValueError(f"preset must be 'auto' or 'thesis', not {self.preset!r}")
 
     def _name_outputs(self) -> Outputs:
-        return Outputs("classifier", self.classes_.tolist())
+        return Outputs("classifier", pd.Series(self.classes_).tolist())  # times stay times
 
     def _saved_parameters(self) -> dict[str, Any]:
         parameters = super()._saved_parameters()

@@ -1,13 +1,27 @@
 """`Judge`: the user's own fitness function, applied to held-out rows."""
 
+import inspect
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 Rate = Callable[[np.ndarray, np.ndarray, np.ndarray], float]  # of targets, predictions and weights
 
 _STEPS = (1.0, 0.25, 0.5, 0.0625)
+
+
+def with_weights(fitness: Callable[..., Any]) -> Rate:
+    """`fitness` as a `Rate`, whether it takes weights third, by keyword or not at all."""
+    signature = inspect.signature(fitness)
+    if "sample_weight" in signature.parameters:
+        return lambda truth, guess, weights: fitness(truth, guess, sample_weight=weights)
+    try:
+        signature.bind(None, None, None)
+    except TypeError:
+        return lambda truth, guess, _: fitness(truth, guess)
+    return fitness
 
 
 class Judge:

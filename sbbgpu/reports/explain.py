@@ -3,6 +3,7 @@
 import bisect
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -94,7 +95,7 @@ def explain_row(reading: Reading, notation: Notation, top: int | None) -> str:
         lines += ["", *_block(block, notes)]
     if len(shown) < len(teams):
         lines += ["", f"Not shown: {len(teams) - len(shown):,} lesser teams of bidders."]
-    return "\n".join(lines + _key(listing))
+    return "\n".join(lines + _key(listing, reading.rows[0]))
 
 
 def _bids(team: Team, auctions: Auctions) -> tuple[list[float], float]:
@@ -180,8 +181,8 @@ def _entry(entry: Entry, start: str) -> Iterator[str]:
         yield from _wrap(" " * len(start) + f"where {name} = ", part)
 
 
-def _key(listing: Listing) -> list[str]:
-    lines = [line for item in listing.key() for line in _wrap("  ", item, r"(?<=,) ")]
+def _key(listing: Listing, row: Any = None) -> list[str]:
+    lines = [line for item in listing.key(row) for line in _wrap("  ", item, r"(?<=,) ")]
     return ["", "Key", *lines] if lines else []
 
 

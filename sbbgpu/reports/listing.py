@@ -1,6 +1,6 @@
 """`Listing`: a model's formulas under headings, with a key, ready for text or a page."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sbbgpu.programs.operators import OPERATORS
 from sbbgpu.programs.stack import Stack
@@ -51,7 +51,7 @@ def rule(reading: Reading) -> str:
 def basis(reading: Reading) -> str:
     """Which rows the shares are of."""
     if not reading.tally:
-        return "Shares of wins need data, because the model's file has no counts from training."
+        return "Shares of wins need data, because the model keeps no counts from training."
     noun = "states" if reading.kind == "policy" else "rows"
     source = "given" if reading.rows is not None else "training"
     return (
@@ -117,8 +117,8 @@ class Listing:
         which = f", the {'highest' if team.scale > 0 else 'lowest'} bid" * (len(entries) > 1)
         return Block(f"Level {team.level}{which}{clip}", entries)
 
-    def key(self) -> list[str]:
-        """What the listed formulas need explained."""
+    def key(self, row: Any = None) -> list[str]:
+        """What the listed formulas need explained. Of a table, a `row` needs only its own entry."""
         nodes, notation, digits = walk(*self._shown)[0], self.notation, self.notation.digits
         calls = {node.data for node in nodes if node.kind == "call"}
         lines = []
@@ -129,7 +129,7 @@ class Listing:
         lines += [f.meaning for name, f in FUNCTIONS.items() if name in calls and f.meaning]
         lines += self._own_operators(calls)
         lines += [f"{name} = {notation.categories(*key)}" for key, name in notation.sets.items()]
-        lines += [self._table(node) for node in nodes if node.kind in ("rate", "code")]
+        lines += [self._table(node, row) for node in nodes if node.kind in ("rate", "code")]
         specs = self.reading.subject.model.features.specs
         numeric = specs[specs["kind"] <= SQUASHED]
         fills = dict(zip(numeric["column"].tolist(), numeric["fill"].tolist(), strict=True))
@@ -141,11 +141,16 @@ class Listing:
             lines.append("A missing number counts as " + ", ".join(gaps))
         return lines
 
-    def _table(self, node: Node) -> str:
+    def _table(self, node: Node, row: Any) -> str:
         column, _, rest, values = node.data
+        head = self.notation.write(node)[0]
+        if row is not None:
+            code = row[column]
+            value = values[int(code)] if 0 <= code < len(values) else rest
+            return f"{head} is {self.number(value, 1)} in this row"
         pairs = sorted(zip(values, self.reading.columns.categories[column], strict=False))
         table = "".join(f"{name!r}: {self.number(value, 1)}, " for value, name in pairs)
-        return f"{self.notation.write(node)[0]} = {table}otherwise {rest:g}"
+        return f"{head} = {table}otherwise {rest:g}"
 
     def _own_operators(self, calls: set[str]) -> list[str]:
         letters = Columns(["r", "y", "k"], {})

@@ -193,6 +193,10 @@ def plot(name: str, reading: Reading, ax: Axes | None) -> Axes:
 
 
 def score_name(reading: Reading) -> str:
+    # A file does not keep the user's fitness function, but under one the loss is minus the score.
+    points = reading.subject.front
+    if any(p.score for p in points) and all(p.loss == -p.score for p in points):
+        return "validation fitness"
     return "validation R²" if reading.kind == "regressor" else "validation accuracy"
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import r2_score
 
 from sbbgpu import SBBClassifier, SBBRegressor, load
 from sbbgpu.programs.operators import OPCODES
@@ -72,6 +73,16 @@ def test_a_quantile_fitness_sees_the_targets_units():
 
     model = SBBRegressor(fitness=pinball, **QUICK).fit(X, y)
     assert 0.83 < (model.predict(X) > y).mean() < 0.96
+
+
+def test_a_fitness_may_take_weights_by_keyword_or_not_at_all():
+    X = waves()[0]
+    fronts = [
+        SBBRegressor(fitness=fitness, max_instructions=6, **QUICK).fit(X, X[:, 0]).front_
+        for fitness in (lambda a, b, w: r2_score(a, b), r2_score, lambda a, b: r2_score(a, b))
+    ]
+    for front in fronts[1:]:
+        pd.testing.assert_frame_equal(front, fronts[0])
 
 
 def test_a_linear_truth_on_few_rows_is_found():

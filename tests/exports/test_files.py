@@ -68,6 +68,13 @@ def test_the_command_writes_what_the_function_does(model, command, tmp_path, nam
     assert (tmp_path / name).read_bytes() == (tmp_path / f"again_{name}").read_bytes()
 
 
+def test_the_command_picks_a_smaller_model(model, command, tmp_path):
+    assert model.n_instructions_ > 4
+    assert command("-o small.c --max-instructions 4").exit_code == 0
+    export(model.select(4), "again.c")
+    assert (tmp_path / "small.c").read_bytes() == (tmp_path / "again.c").read_bytes()
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

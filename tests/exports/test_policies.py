@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
@@ -54,6 +55,12 @@ def test_python_acts_on_one_state(policy, tmp_path):
     loaded = Python(policy, tmp_path)
     for state in samples.points(10).tolist():
         np.testing.assert_array_equal(loaded.act(state), policy.act(state), strict=True)
+
+
+def test_python_matches_a_frame_by_name(policy, tmp_path):
+    states = samples.points(50)
+    backwards = pd.DataFrame(states, columns=list("abcde")).iloc[:, ::-1]
+    np.testing.assert_array_equal(Python(policy, tmp_path).act(backwards), policy.act(states))
 
 
 def test_a_trained_policy(exported, tmp_path):

@@ -6,14 +6,17 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import sympy
+from matplotlib.figure import Figure
 from scipy import sparse
 from scipy.special import softmax
 
 from sbbgpu import Policy, Programs, define_operator, load
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.teams import Teams
+from sbbgpu.reports.reading import Reading
 from tests.problems import problem, quick
 from tests.reports import by_hand
 from tests.reports.models import KINDS, fitted, table
@@ -207,3 +210,26 @@ def test_actions_that_are_blank_or_named_like_teams_are_quoted():
     policy.action_names = ["", "team 1", "go"]
     for text in (policy.explain(), policy.explain([2, 0])):
         assert re.findall(r"^  #\d[ \d*]+(.+?):  ", text, re.M) == ["''", "'team 1'", "go"]
+
+
+def test_one_row_shows_only_its_own_rate():
+    X = pd.DataFrame({"shop": [f"shop {i % 40}" for i in range(600)]})
+    model = quick("regression", max_instructions=2).fit(X, np.arange(600) % 40)
+    rate = re.search(r"'shop 7': (\S+),", model.explain())[1]
+    assert model.explain(X, row=7).endswith(f"\n  rate[shop] is {rate} in this row")
+    assert model.explain({"shop": None}).endswith("is 0 in this row")
+
+
+def test_classes_that_are_times_are_shown_as_times():
+    X = problem("auto")[0]
+    y = np.array(["2020-01-01", "2021-06-01"], "M8[ns]")[1 * (X[:, 0] > 0)]
+    model = quick("auto", max_instructions=4).fit(X, y)
+    assert "2021-06-01" in model.explain()
+    assert Reading(model._subject(), X, y).labels[0].tolist() == (1 * (X[:, 0] > 0)).tolist()
+
+
+def test_a_users_fitness_is_not_called_r_squared(tmp_path):
+    model = quick("regression", max_instructions=8, fitness=lambda a, b: -abs(a - b).mean())
+    model.fit(*problem("regression")).save(tmp_path / "m.h5")
+    for each, name in ((load(tmp_path / "m.h5"), "fitness"), (fitted("regression")[0], "R²")):
+        assert each.plot("front", ax=Figure().add_subplot()).get_ylabel() == f"validation {name}"
