@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from sbbgpu import Evaluator
-from sbbgpu.benchmark import MIXED, random_programs
+from sbbgpu.benchmark.workloads import MIXED, random_programs
 
 N = 47_000
 

@@ -37,7 +37,8 @@ def plan_stages(
     cap, levels = settings.max_instructions, settings.levels
     small = max(128, 12 * n_outputs)
     if is_warm:
-        return [Stage("compact" if levels == 1 or cap <= 4 * small else "deep", 1.0, cap, levels)]
+        cap = min(cap, 4 * small) if levels == 1 else cap
+        return [Stage("compact" if cap <= 4 * small else "deep", 1.0, cap, levels)]
     if levels == 1:
         return [Stage("team", 1.0, min(cap, 2 * small), 1)]
     if cap <= 4 * small:  # the rest of the work would find little
