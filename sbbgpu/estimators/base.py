@@ -191,10 +191,11 @@ class BaseSBB(Readable, BaseEstimator):
             return None
         if not callable(fitness):
             raise ValueError(f"fitness must be a function or None, not {fitness!r}")
-        fitness = with_weights(fitness)
+        weighted = with_weights(fitness)
 
         def rate(targets: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> float:
-            value = fitness(*map(self._decode_targets, (targets, predictions)), weights.copy())
+            truth, guess = map(self._decode_targets, (targets, predictions))
+            value = weighted(truth, guess, weights.copy())
             if not (isinstance(value, Real) and math.isfinite(value)):
                 raise ValueError(f"fitness must return a finite number, not {value!r}")
             return float(value)

@@ -16,6 +16,7 @@ from sbbgpu.policies.policy import Policy
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.features import RATED, SQUASHED
+from sbbgpu.tables.scaling import MAX_OFFSET
 
 
 @dataclass(frozen=True)
@@ -90,4 +91,4 @@ def _reads_fine_detail(model: Model) -> bool:
     """Whether a column in use lies so far from 0 that training left it unrounded."""
     specs = model.features.specs[model.form.programs.features]
     specs = specs[(specs["kind"] <= SQUASHED) & ~np.isin(specs["column"], model.features.rounded)]
-    return bool((abs(specs["center"]) >= 4096 * specs["spread"]).any())
+    return bool((abs(specs["center"]) >= MAX_OFFSET * specs["spread"]).any())

@@ -17,6 +17,7 @@ from sbbgpu.evolution.level import Level
 from sbbgpu.evolution.random import generator
 from sbbgpu.evolution.seeding import seed_teams
 from sbbgpu.evolution.settings import make_schedule
+from sbbgpu.models.census import MAX_ROWS, spread_rows, take_census
 from sbbgpu.models.model import Model
 from sbbgpu.policies.policy import Policy, check_seed
 from sbbgpu.policies.presets import preset_parameters
@@ -77,6 +78,7 @@ class Population:
         else:
             raise TypeError("reuse must be a Policy; sbbgpu.load reads one from a file")
 
+        self._states = states[spread_rows(len(states), MAX_ROWS)]  # on which wins are counted
         outside = _Outside(self._features.compute(states), len(task.action_names))
         rng = generator(secrets.randbits(48) if random_state is None else check_seed(random_state))
         self._level = level = Level(outside, settings, rng, reuse.population_ if reuse else None)
@@ -85,7 +87,7 @@ class Population:
         if initial_programs is not None:
             self._seeds = seed_teams(initial_programs, level.n_actions, states.shape[1], settings)
         self._asked: Candidates | None = None
-        self._told: tuple[Candidates, np.ndarray, np.ndarray] | None = None
+        self._told: tuple[Candidates, np.ndarray, np.ndarray, np.ndarray] | None = None
         self.history_: list[dict[str, Any]] = []
 
     def ask(self) -> Candidates:
@@ -114,8 +116,9 @@ class Population:
         has_won[seated] = asked._forest.has_won[-seated.sum() :]
         has_won |= ~has_won.any(axis=1, keepdims=True)  # a team that acted elsewhere keeps all
         hosts.has_won[seated] |= has_won[seated]
-        level.select(rewards.reshape(len(asked), -1))
-        self._asked, self._told = None, (asked, level.merits, np.sort(level.parents))
+        level.select(rewards := rewards.reshape(len(asked), -1))
+        survivors = np.sort(level.parents)
+        self._asked, self._told = None, (asked, level.merits, survivors, rewards[survivors])
         self.history_.append(level.record(1))
 
     def best(self) -> Policy:
@@ -125,13 +128,15 @@ class Population:
         """
         if self._told is None:
             raise RuntimeError("there is no best team before the first tell")
-        asked, merits, survivors = self._told
+        asked, merits, survivors, rewards = self._told
         fitting = np.flatnonzero(asked.trees.sizes() <= self._level.max_size)
         if not len(fitting):
             raise ValueError("no team fits max_instructions yet")
         population = replace(asked.trees, roots=asked.trees.roots[survivors])
         policy = asked[fitting[merits[fitting].argmax()]]
-        return replace(policy, population_=population, history_=list(self.history_))
+        policy = replace(policy, population_=population, history_=list(self.history_))
+        policy._census = take_census(self._features, [policy.tree], self._states, outcomes=rewards)
+        return policy
 
 
 class Candidates:

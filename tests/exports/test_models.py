@@ -139,6 +139,14 @@ def test_onnx_takes_float64_only_for_a_column_that_float32_blurs(matters, tmp_pa
     assert Onnx(model, tmp_path, float64=False).dtype == np.float32
 
 
+def test_onnx_takes_float32_for_far_off_numbers_that_it_holds(tmp_path):
+    X = 1e6 + np.random.default_rng(0).integers(50, size=(200, 1))
+    model = quick("regression", max_instructions=2).fit(X, X[:, 0])
+    loaded = Onnx(model, tmp_path, float64=None)
+    assert loaded.dtype == np.float32
+    assert_agrees(loaded, model, X)
+
+
 def test_python_takes_every_kind_of_table(plain, tmp_path):
     loaded, X = Python(plain, tmp_path), samples.points(50)
     for table in (X.tolist(), pd.DataFrame(X), sparse.csr_array(X), np.asfortranarray(X)):

@@ -41,6 +41,9 @@ def test_it_learns_and_the_best_policy_is_the_one_that_was_rewarded(preset, tmp_
     policy = load(tmp_path / "p.h5")
     assert reward_of(policy) == pytest.approx(population.history_[-1]["score"])
     assert reward_of(policy) > -10 and "goal" in policy.explain()
+    shares = policy.bidders().groupby("action")["share"].sum()
+    assert shares["left"] == pytest.approx(np.mean(policy.act(STARTS) == 0))
+    assert policy._census.coverage[:, 0].max() <= policy._census.coverage[-1, 1] <= 0
     assert evolve(make(reuse=policy), 3).n_levels_ == 2
 
 
