@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 UNSEEN = -1.0  # the code of a category that training did not have
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
@@ -36,7 +37,13 @@ def _factorize(column: pd.Series) -> tuple[np.ndarray, list[str]]:
         codes, values = pd.factorize(column)
     except TypeError as error:
         raise ValueError(f"column {column.name!r} must hold single values: {error}") from None
-    return codes, [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in values]
+    if column.dtype == object and any(not isinstance(v, str) and v in (0, 1) for v in values):
+        codes, values = pd.factorize(column.map(_spell, "ignore"))  # True equals 1, but is not "1"
+    return codes, list(map(_spell, values))
+
+
+def _spell(value: object) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _is_text(column: pd.Series) -> bool:
@@ -45,6 +52,8 @@ def _is_text(column: pd.Series) -> bool:
 
 def _numbers(column: pd.Series) -> np.ndarray:
     if column.dtype.kind in "mM":
+        if isinstance(column.dtype, pd.ArrowDtype):
+            column = pa.array(column).to_pandas(date_as_object=False).rename(column.name)
         since = column if column.dtype.kind == "m" else column - pd.Timestamp(0, tz=column.dt.tz)
         column = since.dt.total_seconds()
     try:
