@@ -1,5 +1,7 @@
 """The group of commands, and the options that they share."""
 
+import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,8 @@ import click
 import sbbgpu
 
 INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
+OUTPUT = click.Path(dir_okay=False, path_type=Path)
+_INTERRUPTED = 130  # the shell's status for Ctrl-C
 device_option = click.option(
     "--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N."
 )
@@ -15,6 +19,18 @@ jobs_option = click.option("--jobs", type=int, help="CPU threads.  [default: all
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the results as one JSON object."
 )
+
+
+def finish_run(results: dict[str, Any], as_json: bool) -> None:
+    """Print a run's results, and give Ctrl-C's status if that ended it."""
+    if as_json:
+        click.echo(json.dumps(results))
+    else:
+        for name, value in results.items():
+            shown = f"{value:.4g}" if isinstance(value, float) else value
+            click.echo(f"{name.removeprefix('n_').replace('_', ' '):24}{shown}")
+    if results.get("interrupted"):
+        sys.exit(_INTERRUPTED)
 
 
 class _Commands(click.Group):

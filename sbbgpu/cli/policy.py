@@ -8,9 +8,15 @@ from typing import Any
 import click
 
 import sbbgpu
-from sbbgpu.cli.group import INPUT, device_option, jobs_option, json_option, main
-
-_OUTPUT = click.Path(dir_okay=False, path_type=Path)
+from sbbgpu.cli.group import (
+    INPUT,
+    OUTPUT,
+    device_option,
+    finish_run,
+    jobs_option,
+    json_option,
+    main,
+)
 
 
 def _assignments(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
@@ -29,7 +35,7 @@ def _value(text: str) -> Any:
 
 @main.command()
 @click.argument("task")
-@click.option("-o", "--output", type=_OUTPUT, help="Save the policy here.")
+@click.option("-o", "--output", type=OUTPUT, help="Save the policy here.")
 @click.option("--preset", type=click.Choice(["auto", "thesis"]), default="auto", show_default=True)
 @click.option("--levels", type=_value, metavar="N|auto", help="[default: the preset's]")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True)
@@ -47,7 +53,7 @@ def _value(text: str) -> Any:
     "--episodes", type=click.IntRange(1, 10**6),
     help="How many fresh starts to test on.  [default: as many as validate]",
 )  # fmt: skip
-@click.option("--checkpoint", type=_OUTPUT, help="Keep the run's state in this file.")
+@click.option("--checkpoint", type=OUTPUT, help="Keep the run's state in this file.")
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint.")
 @device_option
 @jobs_option
@@ -112,9 +118,4 @@ def policy(
     }
     if tested.solved is not None:
         results["test_solved"] = int(tested.solved.sum())
-    if as_json:
-        click.echo(json.dumps(results))
-        return
-    for name, value in results.items():
-        shown = f"{value:.4g}" if isinstance(value, float) else value
-        click.echo(f"{name.removeprefix('n_').replace('_', ' '):24}{shown}")
+    finish_run(results, as_json)

@@ -1,7 +1,7 @@
 """The commands that read data files."""
 
 import csv
-import json
+import logging
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,11 +12,17 @@ from typing import Any
 import click
 
 import sbbgpu
-from sbbgpu.cli.group import INPUT, device_option, jobs_option, json_option, main
+from sbbgpu.cli.group import (
+    INPUT,
+    OUTPUT,
+    device_option,
+    finish_run,
+    jobs_option,
+    json_option,
+    main,
+)
 from sbbgpu.writing import check_writable
 
-_OUTPUT = click.Path(dir_okay=False, path_type=Path)
-_INTERRUPTED = 130  # the shell's status for Ctrl-C
 _LAYOUT_OPTIONS = {
     "dataset": click.option("--dataset", help="The array of features, or the sheet, to read."),
     "header": click.option(
@@ -61,7 +67,7 @@ def _take_options(arguments: dict[str, Any]) -> Any:
 @click.option("--test", type=INPUT, help="A file to score the model on.")
 @click.option("--test-dataset", help="Its array or sheet, if not that of --dataset.")
 @click.option("--test-target", help="Its target, if that has another name.")
-@click.option("-o", "--output", type=_OUTPUT, help="Save the model here.")
+@click.option("-o", "--output", type=OUTPUT, help="Save the model here.")
 @click.option("--preset", type=click.Choice(["auto", "thesis"]), default="auto", show_default=True)
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True)
 @click.option("--class-weight", type=click.Choice(["balanced"]), help="Count all classes equally.")
@@ -69,7 +75,7 @@ def _take_options(arguments: dict[str, Any]) -> Any:
 @click.option("--levels", type=int, help="The most levels; 1 gives a single team.")
 @click.option("--effort", type=float, help="A multiple of the default amount of search.")
 @click.option("--time-limit", type=float, help="Stop after this many seconds.")
-@click.option("--checkpoint", type=_OUTPUT, help="Keep the state of the run in this file.")
+@click.option("--checkpoint", type=OUTPUT, help="Keep the state of the run in this file.")
 @click.option("--resume", is_flag=True, help="Carry on from the checkpoint, if it exists.")
 @click.option("--scheduler", help="Evaluate on a Dask cluster, such as tcp://host:8786.")
 @click.option("--working-rows", type=int, help="The most rows to train on at a time.")
@@ -97,20 +103,15 @@ def train(
         check_writable(checkpoint, file, test)
     from sbbgpu.workflow import train_on_files
 
+    # Dask logs a traceback beside the error that it raises for a lost scheduler.
+    logging.getLogger("distributed.client").disabled = True
     options = _take_options(parameters)
     for_test = replace(
         options, dataset=test_dataset or options.dataset, target=test_target, header=None
     )
     parameters |= {"random_state": seed, "n_jobs": jobs}
     results = train_on_files(file, options, test, for_test, output, parameters)
-    if as_json:
-        click.echo(json.dumps(results))
-    else:
-        for name, value in results.items():
-            shown = f"{value:.4g}" if isinstance(value, float) else value
-            click.echo(f"{name.removeprefix('n_').replace('_', ' '):24}{shown}")
-    if results.get("interrupted"):
-        sys.exit(_INTERRUPTED)
+    finish_run(results, as_json)
 
 
 @main.command()
@@ -137,7 +138,7 @@ def predict(
 
 @main.command()
 @click.argument("file", type=INPUT)
-@click.option("-o", "--output", type=_OUTPUT, required=True, help="The store to write.")
+@click.option("-o", "--output", type=OUTPUT, required=True, help="The store to write.")
 @click.option("--no-target", is_flag=True, help="The file holds only features, to predict on.")
 @_with(_COLUMN_OPTIONS | _LAYOUT_OPTIONS)
 def convert(file: Path, output: Path, no_target: bool, **given: Any) -> None:

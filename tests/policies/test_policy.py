@@ -110,7 +110,7 @@ def test_ctrl_c_saves_the_policy_and_the_command_resumes(run, monkeypatch):
     whole = json.loads(run(command).stdout)
     with monkeypatch.context() as patch, pytest.warns(UserWarning, match="interrupted"):
         patch.setattr(Level, "step", lambda *a: (signal.raise_signal(signal.SIGINT), step(*a))[1])
-        cut = json.loads(run(f"{command} --checkpoint run").stdout)
+        cut = json.loads(run(f"{command} --checkpoint run", status=130).stdout)
     assert cut["interrupted"] and len(load("p.h5").history_) == 1
     resumed = json.loads(run(f"{command} --checkpoint run --resume").stdout)
     assert resumed | {"seconds": 0} == whole | {"seconds": 0}
