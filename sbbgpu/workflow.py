@@ -41,7 +41,9 @@ def train_on_files(
     plan, regresses = table.plan, table.plan.target_type is float
     counts = count_classes(table, y)
     if regresses and parameters.pop("class_weight"):
-        raise ValueError(f"--class-weight needs classes, but {y.name!r} is taken for real values")
+        raise ValueError(
+            f"--class-weight needs classes, but {y.name!r} is taken for real values; see --task"
+        )
     _say(describe(table, X.shape[0], counts))
     if test:
         test_table, y_test = _open_test(test, table, test_options, counts)
@@ -51,7 +53,9 @@ def train_on_files(
     estimator.columns_ = replace(
         estimator.columns_, names=list(plan.features), in_file=plan.in_file
     )
-    if output:
+    if output and output.exists() and estimator.interrupted_ and not estimator.n_instructions_:
+        _say(f"Warning: nothing was learned yet, so {output} is left as it was")
+    elif output:
         estimator.save(output)
     results = {
         "n_rows": X.shape[0],
@@ -101,7 +105,10 @@ def _say(message: object) -> None:
 
 
 def _open_for(model: Any, file: Path, options: Options, target_type: type | None) -> Table:
-    options = replace(options, model_target=getattr(model, "target_name_", None))
+    read = set(model.model_.features.specs["column"].tolist())
+    unread = [name for i, name in enumerate(model.columns_.names) if i not in read]
+    target = getattr(model, "target_name_", None)
+    options = replace(options, model_target=target, model_unread=unread)
     return Table.for_model(file, model.columns_, options, target_type)
 
 
@@ -150,7 +157,8 @@ def _open_test(
     columns = Columns(list(plan.features), {i: [""] * u for i, u in used.items()}, plan.in_file)
     is_alike = options.dataset == training.options.dataset
     target = options.target or (plan.target_name if is_alike else None)
-    options = replace(options, target=target, model_target=plan.target_name)
+    unread = [name for name, position in plan.features.items() if position is None]
+    options = replace(options, target=target, model_target=plan.target_name, model_unread=unread)
     table = Table.for_model(file, columns, options, str if classes else float)
     if table.plan.target is None:
         raise ValueError(f"{file}: the target column {table.plan.target_name!r} is missing")

@@ -80,6 +80,12 @@ def to_numbers(cells: pa.Array, decimal_comma: bool) -> np.ndarray:
     return pc.replace_substring(cells, ",", ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
+def booleans_as_digits(cells: pa.Array) -> pa.Array:
+    """True and False, in any letter case, as 1 and 0."""
+    cells = pc.replace_substring_regex(cells.cast(pa.string()), r"(?i)^\s*true\s*$", "1")
+    return pc.replace_substring_regex(cells, r"(?i)^\s*false\s*$", "0")
+
+
 def to_categories(cells: pa.Array) -> pd.Categorical:
     """Each cell's spelling. A number is spelled as a data frame's would be: 2, 2.5 or True."""
     encoded = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
@@ -97,14 +103,35 @@ def _spell(value: object) -> str | None:
 
 
 @dataclass
+class Repeats:
+    """Watches whether the values of a column's first block come back in later ones."""
+
+    first: pa.Array | None = None
+    count: int = 0
+
+    def add(self, cells: pa.Array) -> None:
+        cells = cells.cast(pa.string())
+        if self.first is None:
+            self.first = cells[:_MAX_KEPT]
+        else:
+            self.count += len(cells.filter(pc.is_in(cells, self.first)).unique())
+
+    @property
+    def are_common(self) -> bool:
+        return self.first is not None and 2 * self.count > len(self.first)
+
+
+@dataclass
 class Tally:
     """What a column has held so far, in bounded memory."""
 
+    n_cells: int = 0
     n_numbers: int = 0
     n_words: int = 0
     n_distinct: int = 0  # summed over the blocks
     numbers: set[object] = field(default_factory=set)
     words: set[str] = field(default_factory=set)
+    repeats: Repeats = field(default_factory=Repeats)
     has_fractions: bool = False
     has_decimal_commas: bool = False
     has_marks: bool = False  # such as NA, which are categories if there is nothing else
@@ -112,6 +139,7 @@ class Tally:
 
     def add_some(self, values: np.ndarray) -> None:
         """Count a feature's numbers, but look at only the first few."""
+        self.n_cells += len(values)
         values = values[values == values]
         self.n_numbers += len(values)
         self._keep(self.numbers, values[:64].tolist())
@@ -121,8 +149,9 @@ class Tally:
         self.is_declared |= pa.types.is_dictionary(cells.type)
         values = _plain_numbers(cells) if is_spelled(cells) else to_numbers(cells, False)
         if values is not None and brief:
-            self.add_some(values)
-        elif values is not None:
+            return self.add_some(values)
+        self.n_cells += len(cells)
+        if values is not None:
             values = values[values == values]
             distinct = pd.unique(values)
             self.n_numbers += len(values)
@@ -131,6 +160,8 @@ class Tally:
             self._keep(self.numbers, distinct[:_MAX_KEPT].tolist())
         else:
             self._add_texts(cells)
+        if self.is_unique:
+            self.repeats.add(cells)
 
     def _add_texts(self, cells: pa.Array) -> None:
         texts, counts = _tidy(cells).drop_null().value_counts().flatten()
@@ -160,16 +191,28 @@ class Tally:
         if self.has_marks and not self.n_numbers:
             return True
         words_are_rare = self.n_words <= min(self.n_numbers, max(2, 0.05 * self.n_numbers))
-        return self.is_declared or not (words_are_rare or len(self.numbers) > 10 * len(self.words))
+        # Measurements stay numbers among many different words, such as <0.5 and <0.7.
+        most = 10 * len(self.words)
+        most = min(most, max(20, len(self.words))) if self.has_fractions else most
+        return self.is_declared or not (words_are_rare or len(self.numbers) > most)
 
     @property
     def is_unique(self) -> bool:
         """Whether nearly every row has a value of its own."""
-        n_values = self.n_numbers + self.n_words
-        return n_values >= 20 and self.n_distinct > 0.98 * n_values
+        is_varied = self.n_cells >= 20 and self.n_distinct > 0.98 * self.n_cells
+        return is_varied and not self.repeats.are_common
+
+    def counts_up(self, limit: float = np.inf) -> bool:
+        """Whether the numbers run from near 0 to below `limit`, as row numbers and codes do."""
+        values = to_numbers(pa.array(list(map(str, self.numbers)), pa.string()), False)
+        return len(values) > 0 and 0 <= 4 * values.min() <= values.max() < limit
 
     @property
     def is_continuous(self) -> bool:
         """Whether a target with these values calls for regression."""
-        most = 10 if self.has_fractions else min(100, max(20, self.n_numbers // 2))
-        return not self.is_text and len(self.numbers) > most
+        count = len(self.numbers)
+        if self.is_text or count <= 10:
+            return False
+        if self.has_fractions or count > 100:
+            return True
+        return count > max(20, self.n_numbers // 2) and not self.counts_up(2 * count)

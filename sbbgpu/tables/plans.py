@@ -7,11 +7,15 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from unicodedata import normalize
 
+from scipy import sparse
+
 from sbbgpu.tables.cells import INTEGER, Tally, is_spelled, plain_columns, to_categories
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.formats.source import Block, Options, Source, find, listing, locate
+from sbbgpu.tables.formats.typed import STORE
 
-_IDENTIFIER = re.compile(r"(.*[_ .])?id|index|unnamed: 0", re.IGNORECASE)
+_KEY = re.compile(r"(.*[_ .])?id", re.IGNORECASE)
+_ROW_NUMBER = re.compile(r"index|unnamed: 0", re.IGNORECASE)
 _MAX_SEARCHES = 2000  # for names in another letter case
 _MAX_LABELS = 2000  # more than a classifier takes
 _NO_TALLY = Tally()  # of a column whose type says that it holds numbers
@@ -27,6 +31,7 @@ class Plan:
     decimal_comma: bool = False
     in_file: tuple[str, ...] = ()  # as in `Columns`
     blank: range = range(0)  # columns that only come from separators at the line ends
+    identifiers: set[int] = field(default_factory=set)  # whose values might yet come back
     tallies: dict[int, Tally] = field(default_factory=dict)  # of text that might prove numeric
     labels: Tally | None = None  # of classes that might prove to be real values
 
@@ -35,7 +40,7 @@ def plan_training(source: Source, blocks: Iterable[Block], options: Options) -> 
     """Choose the columns and their kinds, by the options and by what `blocks` hold."""
     names, n_used = _full_names(source), _used_width(source, source.head)
     target = _find_target(source, names[:n_used], options)
-    suspects = {i for i, name in enumerate(source.names) if _may_count_rows(name, i, source)}
+    suspects = _find_suspects(source)
     tallies: dict[int, Tally] = defaultdict(Tally)
     close = suspects | ({target} if target is not None else set())
     labels: set[str] = set()
@@ -50,31 +55,44 @@ def plan_training(source: Source, blocks: Iterable[Block], options: Options) -> 
     if target != _find_target(source, names, options):
         raise ValueError("the last column is empty at first; name the target with --target")
     named, forced = _select(options.columns, names), _select(options.categorical, names)
-    kept = (named or set(range(n_used))) - _select(options.ignore, names) - {target}
+    ignored = _select(options.ignore, names)
+    if options.target is None and target in ignored:
+        raise ValueError(f"--ignore covers the default target {names[target]!r}; give --target")
+    kept = (named or set(range(n_used))) - ignored - {target}
     if not kept:
         raise ValueError("found one column to use, but training needs features and a target")
 
     plan = Plan({}, set(), target, blank=range(n_used, len(source.names)))
     leaves_out = len(kept) + (target is not None) < n_used
     plan.in_file = source.in_file or (tuple(names) if leaves_out else ())
+    if source.form != STORE:  # whose columns were chosen when it was written
+        unsure = (kept & tallies.keys()) - named - forced
+        plan.identifiers = {i for i in unsure if _identifies(names[i], tallies[i], i in suspects)}
+    if plan.identifiers == kept:
+        raise ValueError(
+            f"every row has its own {listing([names[i] for i in sorted(kept)])}, so no feature "
+            "is left; to train on such a column, name it in --columns"
+        )
     numeric = []
     for i in sorted(kept):
         name, tally = names[i], tallies.get(i, _NO_TALLY)
-        may_identify = tally.is_text or (i in suspects and not tally.has_fractions)
-        plan.features[name] = i
-        if may_identify and tally.is_unique and len(kept) > 1 and not (i in named or i in forced):
-            plan.features[name] = None
-        elif tally.is_text and not tally.is_declared and i not in forced:
-            plan.tallies[i] = tally
-        elif not (tally.is_text or i in forced):
+        plan.features[name] = None if i in plan.identifiers else i
+        if not (tally.is_text or i in forced):
             numeric.append(tally)
             continue
         plan.texts.add(name)
+        if not (tally.is_declared or i in forced or i in plan.identifiers):
+            plan.tallies[i] = tally
     if target is not None:
         plan.target_name = names[target]
         if _regresses(tallies[target], options):
             plan.target_type = float
             numeric.append(tallies[target])
+        elif not options.task and tallies[target].is_text and tallies[target].is_unique:
+            raise ValueError(
+                f"the target {names[target]!r} is text that differs in every row; choose another "
+                "with --target, write plain numbers, or insist with --task classification"
+            )
         else:
             plan.target_type = int if all(map(INTEGER.fullmatch, labels)) else str
             plan.labels = None if options.task else tallies[target]
@@ -97,6 +115,8 @@ def plan_matching(
             unclaimed.remove(names[position])
             positions[name] = position
     unused = {columns.names[i] for i, values in columns.categories.items() if not values}
+    unread = {name for name in options.model_unread if name == "x0" or _may_identify(name)}
+    unused |= unread - positions.keys()
     if absent := [name for name in columns.names if name not in positions and name not in unused]:
         raise ValueError(f"missing column {listing(absent)}; the file has {listing(names)}")
     features = {name: None if name in unused else positions[name] for name in columns.names}
@@ -140,9 +160,24 @@ def _full_names(source: Source) -> list[str]:
     return names
 
 
-def _may_count_rows(name: str, position: int, source: Source) -> bool:
-    """Whether a name is an identifier's. pandas and R write row numbers first, without a name."""
-    return bool(_IDENTIFIER.fullmatch(name)) if name else position == 0 and source.has_header
+def _may_identify(name: str) -> bool:
+    return bool(_KEY.fullmatch(name) or _ROW_NUMBER.fullmatch(name))
+
+
+def _find_suspects(source: Source) -> set[int]:
+    """The columns whose numbers may identify rows. pandas and R write theirs first, unnamed."""
+    if not source.has_header or sparse.issparse(source.head[0].matrix):
+        return set()
+    named = {i for i, name in enumerate(source.names) if _may_identify(name)}
+    return named if source.names[0] else named | {0}
+
+
+def _identifies(name: str, tally: Tally, is_suspect: bool) -> bool:
+    """An index of years, times or prices is no row number, since it starts far from 0."""
+    if tally.is_text or not tally.is_unique:
+        return tally.is_unique
+    is_candidate = is_suspect and not tally.has_fractions
+    return is_candidate and bool(_KEY.fullmatch(name) or tally.counts_up())
 
 
 def _used_width(source: Source, blocks: Sequence[Block]) -> int:

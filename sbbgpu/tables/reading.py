@@ -21,6 +21,9 @@ from sbbgpu.tables.cells import (
     INTEGER,
     MISSING_NUMBER,
     NUMBER,
+    Repeats,
+    booleans_as_digits,
+    is_spelled,
     plain_columns,
     to_categories,
     to_numbers,
@@ -77,7 +80,9 @@ class Table:
     def for_training(cls, path: str | Path, options: Options) -> "Table":
         with _naming(path := Path(path)):
             source = open_source(path, options)
-            return cls(path, source, plan_training(source, source.head, options), options)
+            if options.target in (None, source.names[-1]):
+                options = replace(options, task=options.task or source.task)
+            return cls(path, source, plan_training(source, source.sample(), options), options)
 
     @classmethod
     def for_model(
@@ -90,11 +95,12 @@ class Table:
             return cls(path, source, plan_matching(source, columns, options, target_type), options)
 
     def batches(self) -> Iterator[Batch]:
+        repeats = {position: Repeats() for position in self.plan.identifiers}
         with _naming(self.path):
             for block in self.source.blocks():
                 yield self._features(block), self._targets(block)
                 if len(self.source.head) > 1:
-                    self._follow(block)
+                    self._follow(block, repeats)
 
     def feed(self, use: Callable[[Iterator[Batch]], Result]) -> Result:
         """`use(batches)`, a second time if the file's start misled about its columns."""
@@ -105,7 +111,7 @@ class Table:
                 raise
         with _naming(self.path):
             plan = plan_training(self.source, self.source.blocks(), self.options)
-        self.plan = replace(plan, tallies={}, labels=None)
+        self.plan = replace(plan, identifiers=set(), tallies={}, labels=None)
         return use(self.batches())
 
     def read(self) -> Batch:
@@ -128,9 +134,13 @@ class Table:
     def convert(self, path: Path) -> Store:
         return self.feed(lambda batches: self._write(path, batches))
 
-    def _follow(self, block: Block) -> None:
-        """Notice when text turns out to be numbers, or classes to be real values."""
+    def _follow(self, block: Block, repeats: dict[int, Repeats]) -> None:
+        """Notice when identifiers recur, text turns to numbers, or classes to real values."""
         plan = self.plan
+        for position, seen in repeats.items():
+            seen.add(block.column(position))
+            if seen.are_common:
+                raise _Misfit("the values of an identifier come back")
         for position, tally in plan.tallies.items():
             tally.add(block.cells[position], brief=True)
             if not tally.is_text:
@@ -144,19 +154,24 @@ class Table:
         plan = self.plan
         if not all(is_blank(block, position) for position in plan.blank):
             raise _Misfit("a row has a value beyond the last column")
-        numeric = {name: i for name, i in plan.features.items() if name not in plan.texts}
+        numeric = {n: i for n, i in plan.features.items() if n not in plan.texts and i is not None}
         if sparse.issparse(block.matrix):
-            words = [n for n, i in plan.features.items() if n in plan.texts or i in block.cells]
+            words = [n for n, i in plan.features.items() if n not in numeric or i in block.cells]
             if words:
                 raise ValueError(f"a sparse file cannot supply the text column {words[0]!r}")
             return self._numbers(block, numeric)
         blank = pa.nulls(len(block.places), pa.string())
-        texts = {
+        others = {
             name: to_categories(blank if i is None else block.column(i))
-            for name, i in plan.features.items()
             if name in plan.texts
+            else np.full(len(blank), np.nan, np.float32)
+            for name, i in plan.features.items()
+            if name not in numeric
         }
-        return self._frame(self._numbers(block, numeric), texts)
+        frame = pd.DataFrame(self._numbers(block, numeric), columns=list(numeric), copy=False)
+        if not others:
+            return frame
+        return pd.concat([frame, pd.DataFrame(others)], axis=1)[list(plan.features)]
 
     def _numbers(self, block: Block, columns: dict[str, Any]) -> Any:
         positions = list(columns.values())
@@ -185,16 +200,17 @@ class Table:
         return values
 
     def _parse(self, block: Block, name: str, position: int) -> np.ndarray:
+        cells = block.column(position)
         try:
-            return to_numbers(block.column(position), self.plan.decimal_comma)
-        except pa.ArrowNotImplementedError:
-            kind = block.column(position).type
-            raise ValueError(f"column {name!r} holds {kind}; leave it out with --ignore") from None
-
-    def _frame(self, numbers: np.ndarray, texts: dict[str, pd.Categorical]) -> pd.DataFrame:
-        names = list(self.plan.features)
-        frame = pd.DataFrame(numbers, columns=[n for n in names if n not in texts], copy=False)
-        return pd.concat([frame, pd.DataFrame(texts)], axis=1)[names] if texts else frame
+            values = to_numbers(cells, self.plan.decimal_comma)
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            raise ValueError(
+                f"column {name!r} holds {cells.type}; leave it out with --ignore"
+            ) from None
+        # A model from Parquet or a data frame has taken booleans for numbers.
+        if self.options.model_columns and is_spelled(cells) and np.isinf(values).any():
+            return to_numbers(booleans_as_digits(cells), self.plan.decimal_comma)
+        return values
 
     def _targets(self, block: Block) -> pd.Series | None:
         plan, name = self.plan, self.plan.target_name
@@ -244,7 +260,8 @@ class Table:
         return _join(held)
 
     def _write(self, path: Path, batches: Iterable[Batch]) -> Store:
-        return write_store(path, batches, list(self.plan.features), self.plan.in_file)
+        plan = self.plan
+        return write_store(path, batches, list(plan.features), plan.in_file, self.options.task)
 
 
 class _Part(Rows):

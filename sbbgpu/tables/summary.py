@@ -31,15 +31,14 @@ def count_classes(table: Table, y: pd.Series | Rows | None) -> Counter[Any] | No
 def describe(table: Table, n_rows: int, counts: Counter[Any] | None) -> str:
     """`counts` are those of the classes, if there are classes."""
     plan = table.plan
+    used = [name for name, position in plan.features.items() if position is not None]
     identifiers = [name for name, position in plan.features.items() if position is None]
     kinds = {
         "numeric, with decimal commas" if plan.decimal_comma else "numeric": [
-            name for name in plan.features if name not in plan.texts
+            name for name in used if name not in plan.texts
         ],
-        "text": [
-            n for n, position in plan.features.items() if n in plan.texts and position is not None
-        ],
-        "not used, as each row has its own value": identifiers,
+        "text": [name for name in used if name in plan.texts],
+        "not used, as each row has its own value (--columns '*' uses all)": identifiers,
         "left out": [n for n in plan.in_file if n not in plan.features and n != plan.target_name],
     }
     lines = [f"{table.path} ({table.source.form}): {n_rows:,} rows, {len(plan.features):,} columns"]
@@ -51,7 +50,8 @@ def describe(table: Table, n_rows: int, counts: Counter[Any] | None) -> str:
         tally = listing(list(shown), lambda label: f"{label} ({shown[label]:,})", most=30)
         lines.append(f"  predicting {plan.target_name!r} ({len(counts):,} classes): {tally}")
     elif plan.target is not None:
-        lines.append(f"  predicting {plan.target_name!r} (real values)")
+        hint = "" if table.options.task else "; for classes, give --task classification"
+        lines.append(f"  predicting {plan.target_name!r} (real values{hint})")
     if counts and (alike := lookalikes(counts)):
         lines.append(
             f"Warning: these labels look alike, but are separate classes: {listing(alike)}"

@@ -40,7 +40,7 @@ def test_what_was_understood_is_printed():
         "t.csv (semicolon-separated text with a header): 30 rows, 3 columns",
         "  1 numeric, with decimal commas: 'size'",
         "  1 text: 'region'",
-        "  1 not used, as each row has its own value: 'key'",
+        "  1 not used, as each row has its own value (--columns '*' uses all): 'key'",
         "  1 left out: 'spare'",
         "  predicting 'y' (2 classes): 'a' (20), 'b' (10)",
     ]
@@ -48,6 +48,29 @@ def test_what_was_understood_is_printed():
     assert load("m.h5").columns_.categories == {0: [], 2: ["EU", "NA"]}
     Path("new.csv").write_text("region,size\nAsia,1\n")
     assert "never saw 'Asia' in 'region'" in run("predict m.h5 new.csv").stderr
+
+
+@pytest.mark.parametrize("options", [QUICK, "--preset thesis --time-limit 0.2"])
+def test_a_numeric_identifier_is_never_read_and_leaves_the_model_numeric(options):
+    X, y = problem("auto")
+    rows = pd.DataFrame(X[y.argsort()]).add_prefix("c").rename_axis("id").reset_index()
+    rows.assign(y=np.sort(y)).to_csv("sorted.csv", index=False)
+    rows.drop(columns="id").assign(y=np.sort(y)).to_csv("bare.csv", index=False)
+    run(f"train sorted.csv --test bare.csv -o m.h5 {options}")
+    model, expected = load("m.h5"), table("predict m.h5 bare.csv")["prediction"].tolist()
+    assert not model.columns_.categories and 0 not in model.model_.features.specs["column"]
+    assert table("predict m.h5 sorted.csv")["prediction"].tolist() == expected
+    assert model.predict(rows).tolist() == expected
+
+
+@pytest.mark.parametrize("name", ["classifier", "thesis", "regressor"])
+def test_a_model_of_the_first_format_predicts_from_files(name):
+    stored = Path(__file__).parents[1] / "models" / "stored"
+    rows = pd.read_csv(stored / "v1_rows.csv")
+    rows.to_parquet("rows.parquet")
+    for file in (stored / "v1_rows.csv", "rows.parquet"):
+        predictions = table(f"predict '{stored}/v1_{name}.h5' '{file}'")["prediction"]
+        assert predictions.tolist() == pytest.approx(rows[name].tolist())
 
 
 @pytest.mark.parametrize("file", ["train.csv", "train.svm", "train.h5"])
@@ -70,6 +93,23 @@ def test_working_sets_are_drawn_from_the_file_itself(monkeypatch):
     run(f"train rows.npy --target 0 --working-rows 1000 -o m.h5 {QUICK}")
     X = pd.DataFrame(X, columns=[f"x{i}" for i in range(1, 6)])
     assert_same_model(load("m.h5"), quick("auto", working_rows=1000).fit(X, y), X)
+
+
+def test_a_large_array_sorted_by_its_target_is_judged_by_more_than_its_start(monkeypatch):
+    y = np.arange(1000) // 5
+    np.save("sorted.npy", np.c_[y, y])
+    set_block_size(monkeypatch, 2000)
+    monkeypatch.setattr("sbbgpu.tables.reading.MAX_HELD_VALUES", 500)
+    assert Table.for_training("sorted.npy", Options()).plan.target_type is float
+
+
+@pytest.mark.parametrize(("task", "n_values"), [("regression", 3), ("classification", 150)])
+def test_a_store_keeps_the_task_that_it_was_made_for(task, n_values):
+    np.savetxt("t.txt", np.c_[np.ones(300), np.arange(300) % n_values], "%d")
+    run(f"convert t.txt --task {task} -o t.h5")
+    for given, expected in [(None, task), ("regression", "regression")]:
+        plan = Table.for_training("t.h5", Options(task=given)).plan
+        assert (plan.target_type is float) == (expected == "regression")
 
 
 def test_a_file_without_a_header_is_lined_up_around_ignored_columns():
@@ -121,6 +161,7 @@ def test_ctrl_c_saves_the_best_model_and_the_run_resumes(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("tqdm.tqdm.set_postfix", lambda *_, **__: os.kill(os.getpid(), signal.SIGINT))
         result = run(f"{command} -o early.h5", status=130)
+        assert "left as it was" in run(f"train train.csv -o straight.h5 {QUICK}", status=130).stderr
     assert json.loads(result.stdout)["interrupted"] and "Warning: training was" in result.stderr
     assert 0 < len(load("early.h5").history_) < len(load("straight.h5").history_)
     assert "unfinished run" in run(command, status=1).stderr

@@ -7,6 +7,8 @@ import threading
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
@@ -115,6 +117,20 @@ def test_parquet_types(path):
     assert rows_of(read) == [[86400, 1, "1", "NA", 1.5], [None, 0, "2", None, None]]
     assert y.tolist() == ["True", "False"]
     with pytest.raises(ValueError, match="column 'list' holds list"):
+        read_training_table(path)
+
+
+def test_a_named_index_is_not_the_default_target(path):
+    FRAME.set_index("a").to_parquet(path)
+    read, y = read_training_table(path)
+    assert (list(read), y.name) == (["b", "c", "a"], "y")
+
+
+def test_parquet_string_views_and_bytes(path):
+    columns = {"view": pa.array(["a", "b"], pa.string_view()), "raw": [b"a", b"b"], "y": [0, 1]}
+    pyarrow.parquet.write_table(pa.table(columns), path)
+    assert rows_of(read_training_table(path, ignore=["raw"])[0]) == [["a"], ["b"]]
+    with pytest.raises(ValueError, match="column 'raw' holds binary"):
         read_training_table(path)
 
 

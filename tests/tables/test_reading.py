@@ -63,6 +63,7 @@ def test_compressed_files(tmp_path, ending):
         (BODY, ["x0", "x1", "x2"], 3),
         ("|a comment\n" + BODY, ["x0", "x1", "x2"], 3),
         (",,,no\n" + BODY, ["x0", "x1", "x2"], 4),
+        ("1,5 -2,5 3,5 4,25 a\n" * 3, ["x0", "x1", "x2", "x3"], 3),
         ("1,5;2,5;a\n3,5;4,5;b\n", ["x0", "x1"], 2),
         ("red,big,yes\nred,small,no\nblue,big,yes\n", ["x0", "x1"], 3),
         ("colour,size,y\nred,big,y\nblue,small,n\n", ["colour", "size"], 2),
@@ -120,6 +121,9 @@ def test_categories_that_resemble_numbers_stay_text(write, cells):
         ('{"x": 1, "y": 2}\n{"x": 3, "y": 4}\n', "JSON"),
         (b"\x89HDF\r\n\x1a\n", "cannot read it"),
         ("é,y\n1,2\n".encode("cp1252"), "not utf-8 text.*--encoding"),
+        ("x,y\n" + "".join(f"{'<' * (i % 4 == 3)}{i}.5,a\n" for i in range(40)), "holds '<3.5'"),
+        ("x,y\n" + "".join(f"1,{i} kg\n" for i in range(30)), "'y' is text that differs"),
+        ("id,x,y\n" + "".join(f"{i},{i} kg,a\n" for i in range(30)), "no feature is left"),
         ("x,y\n1e39,a\n", "line 2: .* holds '1e39'"),
         ("x,y\n" + "".join(f"1,{i}.5\n" for i in range(30)) + "1,oops\n", "line 32: .* 'oops'"),
     ],
@@ -239,6 +243,8 @@ def test_options_settle_what_sight_cannot(write):
     assert len(read_training_table(write("a,b\nc,d\n"), header=False)[0]) == 2
     with pytest.raises(ValueError, match="no column '1-9'"):
         read_training_table(write(PLAIN), ignore=["1-9"])
+    with pytest.raises(ValueError, match="covers the default target 'label'"):
+        read_training_table(write(PLAIN), ignore=["label"])
 
 
 def test_identifiers_are_blank_unless_asked_for(write):
@@ -247,12 +253,36 @@ def test_identifiers_are_blank_unless_asked_for(write):
     assert rows_of(read_training_table(path, columns=["0-3"])[0])[3] == [3, "k3", 21, 3]
 
 
+NO_IDENTIFIERS = {
+    "years as row labels": ("", range(1950, 2020)),
+    "a price index": ("index", range(9000, 5000, -50)),
+    "time": ("t", range(70)),
+    "text whose absence tells": ("reference", [f"r{i}" * (i % 2) for i in range(70)]),
+    "text that comes back late": ("shop", [f"s{i % 200}" for i in range(600)]),
+    "numbers that come back late": ("shop_id", [i % 200 for i in range(600)]),
+}
+
+
+@pytest.mark.parametrize(("name", "cells"), NO_IDENTIFIERS.values(), ids=NO_IDENTIFIERS)
+def test_features_that_resemble_identifiers_are_kept(write, monkeypatch, name, cells):
+    set_block_size(monkeypatch, 400)
+    X, _ = read_training_table(write(f"{name},b,y\n" + "".join(f"{c},1,a\n" for c in cells)))
+    assert [row[0] for row in rows_of(X)] == [None if cell == "" else cell for cell in cells]
+
+
+def test_a_numeric_column_of_a_model_may_be_spelled_as_booleans(write):
+    X, _ = read_matching_table(write("a,b\nTrue,1\nFALSE,1\n?,1\n"), ["a", "b"], [])
+    assert rows_of(X) == [[1, 1], [0, 1], [None, 1]]
+
+
 @pytest.mark.parametrize(
     ("labels", "expected"),
     [
         ([f"{i},5" for i in range(11)], [i + 0.5 for i in range(11)]),
         ([f"{i}.5" for i in range(10)], [f"{i}.5" for i in range(10)]),
-        ([*range(30)], [*map(float, range(30))]),
+        ([*range(0, 90, 3)], [*map(float, range(0, 90, 3))]),
+        ([*range(40, 70)], [*map(float, range(40, 70))]),
+        ([*range(1, 31)], [*range(1, 31)]),
         ([*range(30)] * 3, [*range(30)] * 3),
     ],
 )

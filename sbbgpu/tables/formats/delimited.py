@@ -1,6 +1,7 @@
 """CSV and its relatives. CleverCSV finds the separator; Arrow or `csv` splits the lines."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, compress, islice
 from pathlib import Path
@@ -14,6 +15,7 @@ from sbbgpu.tables.formats.layout import SAMPLE_ROWS, find_layout
 from sbbgpu.tables.formats.source import BLOCK_SIZE, Block, Options, Source, open_text
 
 _SEPARATORS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe", " ": "space"}
+_DECIMAL_COMMA = re.compile(r'(?<![^\s;|"])[-+]?\d+,\d+([eE][-+]?\d+)?(?![^\s;|"])')
 
 
 def open_delimited(path: Path, options: Options) -> Source:
@@ -40,6 +42,8 @@ def _find_separator(lines: list[str]) -> str:
     usual = [
         s for s in _SEPARATORS if 2 * sum(s in line.strip(" ") for line in lines) >= len(lines)
     ]
+    if usual[1:] and not any("," in _DECIMAL_COMMA.sub("", line) for line in lines):
+        usual = [s for s in usual if s != ","]
     if len(usual) == 1:
         return usual[0]
     import clevercsv  # It takes 0.15 s to load, which most files need not pay.

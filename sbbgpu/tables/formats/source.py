@@ -15,6 +15,7 @@ from pandas.io.common import get_handle
 from scipy import sparse
 
 BLOCK_SIZE = 1 << 23  # about this many bytes of a file are handled at a time
+_N_PROBES, _PROBE_ROWS = 32, 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,7 @@ class Options:
     encoding: str = "utf-8-sig"
     # When the file is read for a model, the names that the model knows:
     model_columns: Sequence[str] = ()
+    model_unread: Sequence[str] = ()  # those of its columns that no feature reads
     model_target: str | None = None
 
 
@@ -59,6 +61,7 @@ class Source:
     target: int | None = -1  # the default target's position, if there is a natural one
     unit: str = "row"  # what `Block.places` counts
     in_file: tuple[str, ...] = ()  # as in `Columns`, if this file was made from another
+    task: str | None = None  # as in `Options`, likewise
     # Where rows can be read in any order: their number, and `cut(start, stop, last_only)`, which
     # may leave out all but the last column if asked.
     n_rows: int = 0
@@ -71,6 +74,15 @@ class Source:
         if head := list(islice(self._filled_blocks(), 2)):
             return head
         raise ValueError("the file has no data rows")
+
+    def sample(self) -> Iterator[Block]:
+        """The head and, where they can be reached, some rows from all over the rest."""
+        yield from self.head
+        start = sum(len(block.places) for block in self.head)
+        if self.cut and start < self.n_rows:
+            step = -(-(self.n_rows - start) // _N_PROBES)
+            for stop in range(self.n_rows, start, -step):
+                yield self.cut(max(start, stop - min(step, _PROBE_ROWS)), stop, False)
 
     def blocks(self) -> Iterator[Block]:
         return iter(self.head) if len(self.head) == 1 else self._filled_blocks()

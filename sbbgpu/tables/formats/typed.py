@@ -29,16 +29,22 @@ def open_parquet(path: Path, options: Options) -> Source:
     file = pyarrow.parquet.ParquetFile(
         path.open("rb"), buffer_size=BLOCK_SIZE >> 7, pre_buffer=False
     )
-    # pandas saves a frame's row labels under such names.
+    # pandas saves a frame's row labels last, and under such names if they have none.
     kept = {i: n for i, n in enumerate(file.schema_arrow.names) if "__index_level_" not in n}
+    index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+    target = max((i for i, name in enumerate(kept.values()) if name not in index), default=None)
 
     def read() -> Iterator[Block]:
         start = 1
         for batch in file.iter_batches(block_rows(len(kept)), use_threads=False):
-            yield Block(start + np.arange(len(batch)), dict(enumerate(map(batch.column, kept))))
+            cells = (
+                column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
+                for column in map(batch.column, kept)
+            )
+            yield Block(start + np.arange(len(batch)), dict(enumerate(cells)))
             start += len(batch)
 
-    return Source("Parquet", list(kept.values()), read)
+    return Source("Parquet", list(kept.values()), read, target=target)
 
 
 def open_workbook(path: Path, options: Options) -> Source:
@@ -93,5 +99,5 @@ def open_store(path: Path, options: Options) -> Source:
     every += [target.name or "target"] if target else []
     source = cut_up(STORE, every, cut, len(store), block_rows(store.row_values or 1))
     source.has_header, source.in_file = has_header, store.columns.in_file
-    source.target = -1 if target else None
+    source.target, source.task = -1 if target else None, store.task
     return source
