@@ -1,6 +1,7 @@
 """What tests run on: the CPU, emulated CUDA, real CUDA where there is one, and each learner."""
 
 import os
+import signal
 
 import pytest
 
@@ -12,6 +13,7 @@ from tests.problems import KINDS
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: runs on a real GPU, where one works")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -193,6 +193,8 @@ class Policy(Readable):
         )
 
     def _to_numbers(self, states: Any) -> np.ndarray:
+        if set(self.columns_.names) <= set(getattr(states, "columns", ())):
+            states = states[self.columns_.names]
         rows, width = np.asarray(states), len(self.columns_.names)
         if rows.dtype.kind not in "biuf":
             raise ValueError(f"states must hold real numbers, not {rows.dtype}")

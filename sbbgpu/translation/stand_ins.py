@@ -38,6 +38,10 @@ def _log(x: Any, base: Any = None) -> Any:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
+def _isinstance(x: Any, kinds: Any) -> bool:
+    return isinstance(0.0 if isinstance(x, Traced) else x, kinds)
+
+
 _TOTAL = "cos sin tan tanh fabs floor ceil hypot isnan isinf isfinite"
 _FUNCTIONS: dict[str, tuple[Function, ...]] = {
     **{name: (getattr(np, name),) for name in _TOTAL.split()},
@@ -70,6 +74,7 @@ def traceable(value: Any) -> Any:
     @functools.wraps(value)
     def call(*arguments: Any, **options: Any) -> Any:  # copies late, as functions form cycles
         names = {name: traceable(each) for name, each in value.__globals__.items()}
+        names.setdefault("isinstance", _isinstance)
         cells = [types.CellType(traceable(cell.cell_contents)) for cell in value.__closure__ or ()]
         copy = types.FunctionType(value.__code__, names, None, value.__defaults__, tuple(cells))
         copy.__kwdefaults__ = value.__kwdefaults__

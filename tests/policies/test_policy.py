@@ -6,6 +6,7 @@ import shlex
 import signal
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
@@ -46,6 +47,15 @@ def test_one_state_acts_as_it_does_in_a_batch(policy):
 def test_bad_states_are_refused(policy, states, message):
     with pytest.raises(ValueError, match=message):
         policy.act(states)
+
+
+def test_a_frame_is_matched_by_name(policy):
+    names = policy.columns_.names
+    states = np.random.default_rng(0).normal(0, 20, (200, len(names)))
+    assert (policy.act(states[:, ::-1]) != policy.act(states)).any()
+    assert (
+        policy.act(pd.DataFrame(states, columns=names)[names[::-1]]) == policy.act(states)
+    ).all()
 
 
 def test_a_file_and_a_pickle_keep_everything(policy, tmp_path):

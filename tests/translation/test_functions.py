@@ -282,3 +282,12 @@ def test_too_many_stored_definitions_are_refused():
 def test_an_unknown_name_is_refused():
     with pytest.raises(ValueError, match=r"no operator 'cubed'.*cube"):
         opcodes_of(["add", "cubed"])
+
+
+def test_an_argument_passes_for_a_float():
+    @define_operator
+    def capped_if_scalar(y):
+        return 0.0 if isinstance(y, float) and 70 < y < 80 else y
+
+    bids = Evaluator([[75.0], [3.0]]).bids(Programs.parse("r0 = capped_if_scalar(x0)"))
+    assert bids.tolist() == [[0, 3]]
