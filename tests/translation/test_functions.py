@@ -28,7 +28,7 @@ def blend(r, y, k):
 
 
 @define_operator
-def hinge(y, k):
+def excess(y, k):
     return max(y - k, 0)
 
 
@@ -45,7 +45,7 @@ def ratio(r, y):
         return 1
 
 
-OWN = tuple(opcodes_of([blend, "hinge", "cube", ratio]).tolist())
+OWN = tuple(opcodes_of([blend, "excess", "cube", ratio]).tolist())
 PROGRAMS = samples.programs(150, opcodes=(1, 2, 3, 9, *OWN))
 
 
@@ -88,7 +88,7 @@ FUNCTIONS = [
     lambda r, y: (1 + y * y) ** -2 + 2**r,
     lambda r, y: (r == y) + 2 * (r <= y) + 4 * ((r > 0) ^ (y > 0)) + 8 * ((r >= 1) | (y < -1)),
     lambda r, y: np.clip(r, -0.5, abs(y)),
-    lambda r, y: hinge(cube(y), r),
+    lambda r, y: excess(cube(y), r),
     lambda r, y: np.where(y, r, y - 1),
     lambda r, y: np.divide(r, y, out=np.ones_like(r), where=y != 0),
     lambda r, y: np.hypot(r * 1e30, y * 1e30),
@@ -176,9 +176,7 @@ def test_a_long_body_fits_the_lowering_and_has_a_graph():
 
 
 def test_text_and_introns():
-    text = (
-        "r0 = x1; r0 = blend(r0, x0, -2.0); r1 = hinge(r0, 0.5); r0 = cube(r1); r0 = ratio(r0, 3.0)"
-    )
+    text = "r0 = x1; r0 = blend(r0, x0, -2.0); r1 = excess(r0, 0.5); r0 = cube(r1); r0 = ratio(r0, 3.0)"
     assert Programs.parse(text).without_introns().to_text() == [text]
     assert Programs.parse("r0 = x1; r0 = cube(x0)").without_introns().to_text() == ["r0 = cube(x0)"]
     assert Programs.parse(PROGRAMS.to_text()) == PROGRAMS
