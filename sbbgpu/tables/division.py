@@ -21,7 +21,9 @@ _RARE = 5  # a class with fewer rows needs all of them for training
 
 
 def default_working_rows(rows: Rows) -> int:
-    return max(1024, min(_MOST_ROWS, _MOST_VALUES // _width(rows)))
+    size = min(_MOST_ROWS, _MOST_VALUES // _width(rows))
+    # Of data only a few times that large, whole sets would take more memory than the data.
+    return max(1024, size // 2 if size < len(rows) <= 4 * size else size)
 
 
 def _width(rows: Rows) -> int:
