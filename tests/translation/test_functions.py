@@ -176,7 +176,8 @@ def test_a_long_body_fits_the_lowering_and_has_a_graph():
 
 
 def test_text_and_introns():
-    text = "r0 = x1; r0 = blend(r0, x0, -2.0); r1 = excess(r0, 0.5); r0 = cube(r1); r0 = ratio(r0, 3.0)"
+    text = "r0 = x1; r0 = blend(r0, x0, -2.0); r1 = excess(r0, 0.5); r0 = cube(r1)"
+    text += "; r0 = ratio(r0, 3.0)"
     assert Programs.parse(text).without_introns().to_text() == [text]
     assert Programs.parse("r0 = x1; r0 = cube(x0)").without_introns().to_text() == ["r0 = cube(x0)"]
     assert Programs.parse(PROGRAMS.to_text()) == PROGRAMS
