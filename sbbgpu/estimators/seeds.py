@@ -8,6 +8,7 @@ import numpy as np
 
 from sbbgpu.backends.evaluator import Evaluator
 from sbbgpu.evolution.seeding import parse_programs
+from sbbgpu.models.model import compact
 from sbbgpu.programs.arithmetic import BID_LIMIT
 from sbbgpu.programs.encoding import FEATURE
 from sbbgpu.programs.programs import Programs
@@ -32,13 +33,12 @@ def add_seeds(
     if not rows:
         raise ValueError("initial_programs is empty")
     programs = Programs.from_rows(rows)
-    used, code = programs.features, programs.code.copy()
-    reads = code["mode"] == FEATURE
-    code["source"][reads] = used.searchsorted(code["source"][reads])
+    used, programs = programs.features, compact(programs)
     plain = plain_features(X, columns, used if len(used) else np.arange(1))
     sample = plain.compute(X[:: 1 + X.shape[0] // _N_ROWS])
-    bids = Evaluator(sample, "cpu").bids(Programs(code)).astype(np.float64)
-    code["source"][reads] += len(features)
+    bids = Evaluator(sample, "cpu").bids(programs).astype(np.float64)
+    code = programs.code.copy()
+    code["source"][code["mode"] == FEATURE] += len(features)
     seeds = tuple(_rescale(row[row["op"] != 0], b) for row, b in zip(code, bids, strict=True))
     return replace(features, specs=np.concatenate([features.specs, plain.specs])), seeds
 
