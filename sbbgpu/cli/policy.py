@@ -72,11 +72,10 @@ def policy(
     **arguments: Any,
 ) -> None:
     """Evolve a policy for TASK: truck, rubik, acrobot, tictactoe or a Gymnasium id."""
-    from tqdm import tqdm
-
     from sbbgpu.evolution.settings import PARAMETERS, make_schedule
     from sbbgpu.policies.policy import Policy
     from sbbgpu.policies.training import train_policy
+    from sbbgpu.progress import progress_bar
     from sbbgpu.writing import check_writable
 
     for path, other in ((output, arguments["checkpoint"]), (arguments["checkpoint"], None)):
@@ -89,13 +88,7 @@ def policy(
         raise ValueError(f"--reuse needs a policy, but {reuse} holds an estimator")
 
     started = time.perf_counter()
-    with tqdm(desc="Evolving", unit=" generations", leave=False, disable=None, delay=0.2) as bar:
-
-        def show(record: dict[str, Any]) -> None:
-            score = record.get("validation_score", record["score"])
-            bar.set_postfix(level=record["level"], score=f"{score:.3f}", refresh=False)
-            bar.update()
-
+    with progress_bar("generations") as show:
         trained = train_policy(
             task, task_options=options, reuse=base, random_state=seed, callback=show,
             device=device, n_jobs=jobs, **(arguments | parameters),

@@ -1,0 +1,20 @@
+"""The progress bar of the commands that train."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tqdm import tqdm
+
+
+@contextmanager
+def progress_bar(unit: str) -> Iterator[Callable[[dict[str, Any]], None]]:
+    """Yield a `callback` that shows a run's records on standard error, if that is a terminal."""
+    with tqdm(desc="Evolving", unit=f" {unit}", leave=False, disable=None, delay=0.2) as bar:
+
+        def show(record: dict[str, Any]) -> None:
+            score = record.get("validation_score", record["score"])
+            bar.set_postfix(level=record["level"], score=f"{score:.3f}", refresh=False)
+            bar.update()
+
+        yield show
