@@ -1,6 +1,8 @@
 """`train_policy`, on every kind of task."""
 
+import shutil
 import signal
+from pathlib import Path
 from typing import ClassVar
 
 import gymnasium
@@ -299,3 +301,15 @@ def test_a_time_limit_or_a_callback_ends_the_run():
     assert len(train_policy("truck", time_limit=1e-6, **endless).history_) == 1
     stopped = train_policy("truck", callback=lambda record: record["generation"] == 3, **endless)
     assert len(stopped.history_) == 3
+
+
+def test_a_checkpoint_of_version_0_2_resumes_to_that_releases_policy(tmp_path):
+    stored = Path(__file__).parents[1] / "models/stored/v2_policy_checkpoint.h5"
+    sizes, seen = {"n_teams": 8, "n_points": 12, "n_validation": 40, "n_profile_points": 8}, []
+    policy = train_policy(
+        "truck", levels=2, n_generations=6, **sizes, random_state=0,
+        checkpoint=shutil.copy(stored, tmp_path), resume=True, callback=seen.append,
+    )  # fmt: skip
+    assert len(seen) == 4 and len(policy.history_) == 12
+    assert policy.history_[-1]["validation_score"] == 0.0030656991337309593
+    assert policy.n_instructions_ == 127 and policy.evaluate(None, 100).steps.sum() == 12932
