@@ -2,12 +2,15 @@
 
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 
@@ -26,6 +29,20 @@ def thesis(**parameters):
 def test_a_seed_gives_the_released_model():
     model = thesis(levels=2).fit(X, Y)
     assert (model.n_instructions_, np.count_nonzero(model.predict(X) == Y)) == (39, 324)
+
+
+def test_a_checkpoint_of_version_0_2_resumes_to_the_same_model(tmp_path):
+    stored = Path(__file__).parents[1] / "models" / "stored"
+    rows, seen = pd.read_csv(stored / "v2_rows.csv"), []
+    X, y = rows[["size", "cost", "colour"]], rows["classifier"]
+    model = thesis(
+        levels=2, n_generations=12, n_teams=10, max_team_size=4, n_points=24, n_profile_points=12,
+        max_program_length=12, n_shortlists=2, resume=True, callback=seen.append,
+        checkpoint=shutil.copy(stored / "v2_thesis_checkpoint.h5", tmp_path),
+    ).fit(X, y)  # fmt: skip
+    assert len(model.history_) == 24
+    assert [round(24 * record["score"]) for record in seen] == [16, 17, 18, 19, 20]
+    assert (model.n_instructions_, np.count_nonzero(model.predict(X) == y)) == (14, 21)
 
 
 def test_the_options_survive_cloning_and_a_model_file(tmp_path):
