@@ -11,15 +11,15 @@ from sbbgpu.exports.predictor import Predictor
 from sbbgpu.exports.source import fill, functions_of, read_template, statements
 from sbbgpu.programs.tracing import Value
 
-# Plain statements run up to four times as fast as a table of steps, but 1,000 take 4 s to compile.
-LONGEST_UNROLLED = 512
+# Plain statements run 1.5 times as fast as a table of steps, but 1,000 take 4 s to compile.
+_LONGEST_UNROLLED = 512
 _LONGEST_LITERAL = 4095  # the bytes that C99 promises
 _TYPES = {"float": "float", "int": "uint32_t", "bool": "int"}  # unsigned, so that integers wrap
 _FORMS = {
     "add": "{} + {}",
     "sub": "{} - {}",
     "mul": "sbb_rounded({} * {})",
-    "div": "sbb_rounded({} / {})",
+    "div": "{} / {}",
     "fma": "sbb_fma({}, {}, {})",
     "abs": "sbb_from_bits(sbb_bits({}) & 0x7fffffffu)",
     "less": "{} < {}",
@@ -56,7 +56,7 @@ def c_source(model: Predictor, prefix: str) -> str:
         functions=code.replace("sbb_", f"{prefix}_"),
         categories=categories,
         steps=_unroll(plan),
-        table=_tabulate(plan) if n_steps > LONGEST_UNROLLED else None,
+        table=_tabulate(plan) if n_steps > _LONGEST_UNROLLED else None,
         n_slots=n_slots,
         outputs=plan.outputs,
     )
@@ -71,24 +71,20 @@ def _unroll(plan: Plan) -> Iterator[tuple[int, str]]:
 
 
 def _tabulate(plan: Plan) -> dict[str, Any]:
-    """A row of indices per step, and a case per function and pattern of constant operands."""
-    operands = (x for wave in plan.waves for x in wave.operands)
-    constants = np.unique(np.concatenate([np.zeros(1, np.float32), *filter(is_constant, operands)]))
-    cases: dict[str, int] = {}
-    rows: list[tuple] = []
+    """A case per function and pattern of constant operands, and the tables that the cases read."""
+    cases: dict[tuple[str, int, int], int] = {}
+    waves, all_slots, all_constants = [], [], []
     for wave in plan.waves:
-        arrays = ["k" if is_constant(x) else "v" for x in wave.operands]
-        arguments = ", ".join(f"{array}[s[{i}]]" for i, array in enumerate(arrays, 2))
-        case = cases.setdefault(f"{wave.function.name}({arguments})", len(cases))
-        indices = [constants.searchsorted(x) if is_constant(x) else x for x in wave.operands]
-        rows += [(case, *row) for row in zip(wave.results, *indices, strict=True)]
-    return {
-        "constants": list(constants),
-        "cases": cases,
-        "rows": ["{" + ",".join(map(str, row)) + "}" for row in rows],
-        "width": max(map(len, rows)),
-        "type": "uint16_t" if max(map(max, rows)) < 2**16 else "uint32_t",
-    }
+        slots, constants, arguments = [wave.results], [], []
+        for x in wave.operands:
+            arguments.append(f"k[{len(constants)}]" if is_constant(x) else f"v[s[{len(slots)}]]")
+            (constants if is_constant(x) else slots).append(x)
+        call = f"{wave.function.name}({', '.join(arguments)})"
+        case = cases.setdefault((call, len(slots), len(constants)), len(cases))
+        waves.append(f"{{{case}, {len(wave.results)}}}")
+        all_slots += np.ravel(slots, "F").tolist()
+        all_constants += np.ravel(constants, "F").tolist()
+    return {"cases": cases, "waves": waves, "slots": all_slots, "constants": all_constants or [0]}
 
 
 def _function(function: Function) -> str:

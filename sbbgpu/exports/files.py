@@ -50,7 +50,7 @@ def export(
     check_writable(path)
     if h5py.is_hdf5(path):
         raise FileExistsError(f"writing {path} would overwrite a saved model or other HDF5 data")
-    predictor = Predictor.of(model)
+    predictor = Predictor(model)
     if format == "c":
         write_atomically(path, c_source(predictor, prefix))
     elif format == "python":

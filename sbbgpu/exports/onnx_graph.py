@@ -5,7 +5,7 @@ Log and Cos would not do: an evolved `cos(exp(x))` turns their last bit into a d
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ _NATIVE = {
     "select": "Where",
     "and": "BitwiseAnd",
 }
+_BELOW_SMALLEST = float(np.nextafter(np.float32(SMALLEST), np.float32(0)))
 _POWERS = np.ldexp(1.0, 149 - np.arange(255))  # what makes a significand whole, by exponent
 _FIELDS = np.arange(512) % 256  # the exponent field, by a float32's top nine bits
 _LEADS = np.where(_FIELDS > 0, 2.0**23, 0.0)
@@ -38,9 +39,7 @@ class Graph:
     """Tensors are known by name. Any other input is a constant; a Python float is a float64."""
 
     def __init__(self, serials: Iterator[int] | None = None) -> None:
-        self.serials = (
-            serials or itertools.count()
-        )  # shared with subgraphs, whose names must differ
+        self.serials = serials or itertools.count()  # for names; a subgraph shares its parent's
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[tuple, onnx.TensorProto] = {}
 
@@ -67,7 +66,7 @@ class Graph:
         constants = [tensor for tensor in self._constants.values() if tensor.name in needed]
         return helper.make_graph(nodes[::-1], name, inputs, outputs, constants)
 
-    def apply(self, function: Function, operands: Sequence[Any]) -> str:
+    def apply(self, function: Function, operands: Iterable[Any]) -> str:
         inputs = dict(zip(function.parameters, operands, strict=True))
         return render([function.graph], inputs, self._primitive)[0]
 
@@ -95,10 +94,8 @@ class Graph:
             case "to_float" | "to_int":
                 return self.cast(x[0], np.int32 if node.kind == "int" else np.float32)
             case "gate" if _alike(node, clean(node.operands[0])):  # a shortcut for the commonest
-                size = self("Abs", x[0])
-                is_large = self("GreaterOrEqual", size, np.float32(SMALLEST))
-                is_clean = self("And", is_large, self("Less", size, np.float32(np.inf)))
-                return self("Where", is_clean, x[0], np.float32(0))
+                finite_or_nan = self("Add", x[0], self("Sub", x[0], x[0]))
+                return self("Shrink", finite_or_nan, lambd=_BELOW_SMALLEST)  # which makes NaN 0
             case "gate":
                 return self("Where", self("Equal", x[1], np.int32(0)), np.float32(0), x[0])
         return self(_NATIVE[node.primitive], *x)

@@ -119,17 +119,17 @@ def _run(graph: Graph, model: Predictor, table: str, columns: list[int]) -> str:
             return graph.join(parts)
         return graph("Gather", graph.join(parts), sources.argsort(kind="stable").argsort())
 
-    specs, rates = model.features
+    specs = model.specs
     place = {column: index for index, column in enumerate(columns)}
     features = []
     for kind in np.unique(specs["kind"]):
         [chosen] = np.nonzero(specs["kind"] == kind)
         x = graph("Gather", table, [place[column] for column in specs["column"][chosen]])
-        feature = _features(graph, kind, x, specs[chosen, None], rates)
+        feature = _features(graph, kind, x, specs[chosen, None], model.rates)
         features.append((chosen, graph.cast(feature, np.float32)))
     add_level(features)
     for _, waves in itertools.groupby(plan.waves, lambda wave: wave.level):
-        add_level([(w.results, graph.apply(w.function, [*map(fetch, w.operands)])) for w in waves])
+        add_level([(w.results, graph.apply(w.function, map(fetch, w.operands))) for w in waves])
     return fetch(plan.outputs)
 
 

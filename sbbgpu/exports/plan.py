@@ -1,9 +1,8 @@
 """`Plan`: a model's float32 work, as waves that each apply one traced function many times.
 
-Waves let NumPy and ONNX work on whole blocks, and make the branches of the C loop predictable.
+Waves let NumPy and ONNX work on whole blocks, and C run a tight loop over each.
 """
 
-import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -54,7 +53,7 @@ class Wave(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """The first values are the `features`, on level 0, not yet squashed or cleaned."""
+    """Values are numbered. The first are the `features`, on level 0, not squashed or cleaned."""
 
     features: Features
     waves: list[Wave]
@@ -62,20 +61,20 @@ class Plan(NamedTuple):
 
     def in_slots(self) -> tuple["Plan", int]:
         """The plan with reusable slots in place of values, and how many slots it needs."""
-        steps = [
-            (result, reads)
-            for wave in self.waves
-            for result, *reads in zip(
-                wave.results, *itertools.filterfalse(is_constant, wave.operands), strict=True
-            )
-        ]
-        last_reader = {value: result for result, reads in steps for value in reads}
-        last_reader |= dict.fromkeys(self.outputs)
+        steps = []  # each one's result, and the values that it reads
+        for wave in self.waves:
+            values = [x for x in wave.operands if not is_constant(x)]
+            steps += np.column_stack([wave.results, *values]).tolist()
+        last_reader = {value: result for result, *reads in steps for value in reads}
+        last_reader |= dict.fromkeys(self.outputs.tolist())
         slots, n_slots = np.arange(self.outputs.max() + 1), len(self.features)
         free: list[int] = []
-        for result, reads in steps:
+        for result, *reads in steps:
             free += {slots[value] for value in reads if last_reader[value] == result}
-            slots[result], n_slots = (free.pop(), n_slots) if free else (n_slots, n_slots + 1)
+            if not free:
+                free.append(n_slots)
+                n_slots += 1
+            slots[result] = free.pop()
         waves = [
             wave._replace(
                 results=slots[wave.results],
@@ -87,7 +86,7 @@ class Plan(NamedTuple):
 
 
 def is_constant(operand: np.ndarray | _Operand) -> bool:
-    return np.asarray(operand).dtype == np.float32
+    return not isinstance(operand, int) and operand.dtype == np.float32
 
 
 class _Steps:

@@ -1,90 +1,56 @@
 """`Predictor`: all that an export needs to know about an estimator or a policy."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.lib.recfunctions import append_fields
-from sklearn.utils.validation import check_is_fitted
 
-from sbbgpu.estimators.classifier import SBBClassifier
-from sbbgpu.estimators.regressor import SBBRegressor
-from sbbgpu.exports.plan import Plan, make_plan
+from sbbgpu.exports.plan import make_plan
 from sbbgpu.models.model import Model
-from sbbgpu.policies.policy import Policy
 from sbbgpu.programs.hierarchy import Hierarchy
-from sbbgpu.tables.columns import Columns
-from sbbgpu.tables.features import RATED, SQUASHED
+from sbbgpu.reports.readable import Readable
+from sbbgpu.tables.features import RATED, SQUASHED, Features
 from sbbgpu.tables.scaling import MAX_OFFSET
 
 
-@dataclass(frozen=True)
 class Predictor:
-    kind: str  # "classifier", "regressor" or "policy"
-    columns: Columns
-    has_names: bool  # whether it was trained on named columns
-    plan: Plan
-    chooses: bool  # whether the plan gives a label's index, rather than scores
-    n_instructions: int
-    labels: np.ndarray  # the classes, or the actions' names
-    needs_float64: bool  # whether it reads a column that float32 would blur
-    center: float = 0.0  # a regressor predicts `score * spread + center`
-    spread: float = 1.0
-    action_values: np.ndarray | None = None
-
-    @classmethod
-    def of(cls, source: Any) -> "Predictor":
-        own: dict[str, Any]
-        if isinstance(source, Policy):
-            labels = np.array(source.action_names, object)
-            own = {"kind": "policy", "labels": labels, "action_values": source.action_values}
-        elif isinstance(source, SBBClassifier):
-            check_is_fitted(source)
-            own = {"kind": "classifier", "labels": source.classes_}
-        elif isinstance(source, SBBRegressor):
-            check_is_fitted(source)
-            own = {"kind": "regressor", "labels": np.zeros(0), **source._describe_target()}
-        else:
+    def __init__(self, source: Any) -> None:
+        if not isinstance(source, Readable):
             raise TypeError(
                 "only an SBBClassifier, an SBBRegressor or a Policy can be exported, "
                 f"not a {type(source).__name__}"
             )
-        return cls(
-            columns=source.columns_,
-            has_names=hasattr(source, "feature_names_in_"),
-            plan=make_plan(source.model_),
-            chooses=isinstance(source.model_.form, Hierarchy),
-            n_instructions=source.model_.form.n_instructions,
-            needs_float64=own["kind"] != "policy" and _reads_fine_detail(source.model_),
-            **own,
-        )
+        subject = source._subject()
+        model, self.columns = subject.model, subject.columns
+        self.kind, names, self.center, self.spread = subject.outputs
+        actions = names if self.kind == "policy" else []
+        self.labels: np.ndarray = getattr(source, "classes_", np.array(actions, object))
+        self.action_values: np.ndarray | None = getattr(source, "action_values", None)
+        self.has_names = hasattr(source, "feature_names_in_")
+        self.n_instructions = model.form.n_instructions
+        self.needs_float64 = self.kind != "policy" and _reads_fine_detail(model)
 
-    @cached_property
-    def used_columns(self) -> list[int]:
-        return np.unique(self.plan.features.specs["column"]).tolist()
-
-    @cached_property
-    def categories(self) -> dict[int, list[str]]:
-        """Those of the text columns in use. Nothing of the others is exported."""
-        known = self.columns.categories
-        return {column: known[column] for column in self.used_columns if column in known}
-
-    @cached_property
-    def features(self) -> tuple[np.ndarray, np.ndarray]:
-        """The specifications, with a field `rounded`, and the rates that they read, then a 0."""
-        features, rates = self.plan.features, self.plan.features.rates
-        is_rounded = np.isin(features.specs["column"], features.rounded) | (self.kind == "policy")
-        specs = append_fields(features.specs, "rounded", is_rounded, usemask=False)
-        rated = specs["kind"] == RATED
-        starts, sizes = specs["center"][rated].astype(int), specs["spread"][rated].astype(int)
-        tables = [rates[start : start + size] for start, size in zip(starts, sizes, strict=True)]
-        specs["center"][rated] = np.cumsum(sizes) - sizes
-        return specs, np.concatenate([*tables, np.zeros(1, np.float32)])
+        self.plan = make_plan(model)
+        self.chooses = isinstance(model.form, Hierarchy)  # the plan gives an index, and no scores
+        self.specs, self.rates = _pack(self.plan.features, rounds_all=self.kind == "policy")
+        self.used_columns: list[int] = np.unique(self.specs["column"]).tolist()
+        known = self.columns.categories  # those of idle columns are not exported
+        self.categories = {column: known[column] for column in self.used_columns if column in known}
 
     @property
     def label_texts(self) -> list[str]:
         return [x.decode("latin-1") if isinstance(x, bytes) else str(x) for x in self.labels]
+
+
+def _pack(features: Features, rounds_all: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The specifications, with a field `rounded`, and only the rates that they read, then a 0."""
+    is_rounded = np.isin(features.specs["column"], features.rounded) | rounds_all
+    specs = append_fields(features.specs, "rounded", is_rounded, usemask=False)
+    rated = specs["kind"] == RATED
+    starts, sizes = specs["center"][rated].astype(int), specs["spread"][rated].astype(int)
+    tables = [features.rates[at : at + size] for at, size in zip(starts, sizes, strict=True)]
+    specs["center"][rated] = np.cumsum(sizes) - sizes
+    return specs, np.concatenate([*tables, np.zeros(1, np.float32)])
 
 
 def _reads_fine_detail(model: Model) -> bool:

@@ -17,7 +17,7 @@ def classifier(form, classes, features=None, columns=None):
     model = SBBClassifier(n_jobs=1)
     model.model_, model.classes_ = Model(features, form), np.asarray(classes)
     model.columns_ = columns or Columns.of(samples.points(1))
-    model.n_features_in_ = len(model.columns_.names)
+    model.n_features_in_, model.history_, model._front = len(model.columns_.names), [], []
     if columns:
         model.feature_names_in_ = np.array(columns.names, object)
     return model

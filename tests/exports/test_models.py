@@ -107,7 +107,7 @@ def test_classes_keep_their_type(classes, tmp_path):
     X = np.eye(2, samples.N_FEATURES)
     np.testing.assert_array_equal(Python(model, tmp_path).predict(X), classes, strict=True)
     are_numbers = all(isinstance(x, int | float) for x in classes.tolist())
-    expected = classes.tolist() if are_numbers else Predictor.of(model).label_texts
+    expected = classes.tolist() if are_numbers else Predictor(model).label_texts
     assert Onnx(model, tmp_path).predict(X).tolist() == expected
 
 
