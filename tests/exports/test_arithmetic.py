@@ -52,7 +52,7 @@ def test_random_programs_on_awkward_values(exported):
 def test_compiler_flags_change_nothing(compiler, flags, n_programs, tmp_path):
     model = random_model(n_programs=n_programs)
     assert_same_scores(C(model, tmp_path, flags), model, made_up.hard_points(500))
-    assert ("sbb_steps" in (tmp_path / "model.c").read_text()) == (n_programs == 200)
+    assert ("sbb_waves" in (tmp_path / "model.c").read_text()) == (n_programs == 200)
 
 
 def test_fma_rounds_once_without_the_instruction(compiler, tmp_path):
