@@ -10,6 +10,7 @@ from typing import Any
 
 import numba
 from numba.core import caching, event
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 _PACKAGE = Path(__file__).parent
@@ -31,6 +32,12 @@ class _Cache(caching.FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file._source_stamp = _fingerprint(Path(function.__code__.co_filename))
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba's own first imports the whole compiler, which takes 0.3 s and is not needed."""
+        rtsys.initialize(target_context)
+        with contextlib.suppress(OSError):
+            return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with contextlib.suppress(OSError):  # a full disk costs only the next process's time
