@@ -1,5 +1,6 @@
 """The contract between `Evaluator` and a device."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,6 +10,7 @@ from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.tape import Tape
 
 Array = Any  # a NumPy array on the CPU, a CuPy array on CUDA
+Fill = Callable[[range, np.ndarray], None]  # writes some points to a new table on the host
 
 
 class Backend(Protocol):
@@ -58,6 +60,9 @@ class LocalBackend(Backend, Protocol):
 
     def store(self, tape: Tape, table: Array, out: Array, outcome: Outcome | None = None) -> None:
         """With an `outcome`, write that in place of each value."""
+
+    def store_blocks(self, tape: Tape, n_columns: int, fill: Fill, out: np.ndarray) -> None:
+        """`store` to the host, from a table that is made a block at a time and is never whole."""
 
 
 def not_finite(point: int, column: int) -> ValueError:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sbbgpu.backends.backend import not_finite
+from sbbgpu.backends.backend import Fill, not_finite
 from sbbgpu.backends.cpu_loops import (
     CONVERT,
     COPY,
@@ -31,6 +31,7 @@ _SLOT_VALUES = 1 << 17  # all slots together stay near the size of L2
 _THREAD_WORK = 1 << 21  # steps x points that repay waking a thread
 _TASK_WORK = 1 << 28  # steps x points between chances to notice Ctrl-C
 _COPY_VALUES = 1 << 16
+_BLOCK_VALUES = 1 << 16  # of a table that is used while it is still in the cache
 
 
 @helper
@@ -205,6 +206,20 @@ class Cpu:
 
         self._spread(work, tape, table.shape[1])
         return sum(idle[1:], idle[0])
+
+    def store_blocks(self, tape: Tape, n_columns: int, fill: Fill, out: np.ndarray) -> None:
+        n_points = out.shape[1]
+        step = max(1, _BLOCK_VALUES // n_columns // _TILE) * _TILE
+        starts = range(0, n_points, step)
+        has_few = len(starts) < 2 * self.n_threads  # then the threads share each block
+        runner = self if has_few else Cpu(1)
+
+        def work(start: int) -> None:
+            points = range(start, min(start + step, n_points))
+            fill(points, table := zero_table(n_columns, len(points)))
+            runner.store(tape, table, out[:, start : points.stop])
+
+        run_all(work, starts, 1 if has_few else self.n_threads)
 
     def _spread(self, work: Callable[..., None], tape: Tape, n_points: int) -> None:
         """Cut the tape and the points into tasks, and call `work(steps, start, stop)` on each."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sbbgpu.backends import cuda_source
-from sbbgpu.backends.backend import Array, is_on_gpu, not_finite
+from sbbgpu.backends.backend import Array, Fill, is_on_gpu, not_finite
 from sbbgpu.backends.cuda_plan import (
     LARGEST_TILE,
     WARP,
@@ -24,6 +24,7 @@ from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.tape import Tape
 
 _PLACE_THREADS = 256
+_HOST_VALUES = 1 << 26  # of a table that is made on the host
 _NO_STRAY = np.iinfo(np.uint64).max
 _SPARE_STEP = np.zeros(2, np.int64)  # the interpreter reads one step ahead
 
@@ -98,6 +99,15 @@ class Cuda:
             totals = self.cupy.zeros((tape.n_jobs, measure.width), np.int64)
             self._interpret(tape, table, table.shape[1], MEASURES.index(measure), columns, totals)
             return totals.get()
+
+    def store_blocks(self, tape: Tape, n_columns: int, fill: Fill, out: np.ndarray) -> None:
+        from sbbgpu.backends.streamed import Streamed  # which is built on this class
+
+        streamed, step = Streamed(self), max(1, _HOST_VALUES // n_columns)
+        for start in range(0, out.shape[1], step):
+            points = range(start, min(start + step, out.shape[1]))
+            fill(points, table := np.empty((n_columns, len(points)), np.float32))
+            streamed.store(tape, table, out[:, start : points.stop])
 
     def free_bytes(self) -> int:
         with self.device():

@@ -86,8 +86,10 @@ class SBBClassifier(ClassifierMixin, ThesisSBB, StreamSBB):
     def _to_probabilities(self, results: np.ndarray) -> np.ndarray:
         if self._chooses:
             return (np.arange(len(self.classes_)) == results.T).astype(np.float64)
-        odds = np.exp(np.subtract(results, results.max(axis=0), dtype=np.float64).T, order="C")
-        return odds / odds.sum(axis=1, keepdims=True)  # SciPy's softmax is slow on one row
+        # SciPy's softmax is slow on one row.
+        odds = np.exp(np.subtract(results, np.maximum.reduce(results), dtype=float).T, order="C")
+        odds /= np.add.reduce(odds, axis=1, keepdims=True)
+        return odds
 
     @property
     def _chooses(self) -> bool:

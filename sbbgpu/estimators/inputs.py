@@ -11,7 +11,7 @@ from sklearn.utils.validation import column_or_1d
 
 from sbbgpu.backends.evaluator import relative_weights
 from sbbgpu.tables.columns import Columns, as_frame, float_type
-from sbbgpu.tables.rows import Rows, Sliced
+from sbbgpu.tables.rows import BATCH_VALUES, Rows, Sliced
 
 
 def is_dask(values: Any) -> bool:
@@ -35,6 +35,11 @@ def as_rows(X: Any, client: Any = None) -> Rows:
     return Sliced(_as_floats(X))
 
 
+def is_one_part(X: Any) -> bool:
+    """Whether `X` is an array that is small enough to skip `as_rows`."""
+    return type(X) is np.ndarray and X.size <= BATCH_VALUES
+
+
 def checked(part: Any) -> Any:
     """Some of the rows, as a frame or else as a float array or CSR matrix."""
     return part if isinstance(part, pd.DataFrame) else _as_floats(part)
@@ -47,11 +52,26 @@ def to_numbers(columns: Columns, part: Any) -> Any:
 
 
 def _as_floats(X: Any) -> Any:
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in (np.float32, np.float64):
-        return X  # spares small calls the cost of `check_array`
+    values = np.asarray(X) if isinstance(X, list) else X
+    if _is_matrix(values):  # spares small calls the cost of `check_array`
+        if values.dtype in (np.float64, np.float32):
+            return values
+        return values.astype(float_type([values.dtype]))
     is_typed = isinstance(X, np.ndarray) or sparse.issparse(X)
     dtype = float_type([X.dtype]) if is_typed else np.float64
-    return check_array(X, "csr", dtype=dtype, ensure_all_finite=False, input_name="X")
+    try:
+        return check_array(X, "csr", dtype=dtype, ensure_all_finite=False, input_name="X")
+    except ValueError as error:
+        if "convert string" not in str(error):
+            raise
+        raise ValueError(
+            f"{error}; pass text columns in a data frame, and one row of it as X.iloc[[0]]"
+        ) from None
+
+
+def _is_matrix(X: Any) -> bool:
+    is_plain = type(X) in (np.ndarray, sparse.csr_array, sparse.csr_matrix)
+    return is_plain and X.ndim == 2 and 0 not in X.shape and X.dtype.kind in "biuf"
 
 
 def as_targets(y: Any, n_rows: int) -> Rows:

@@ -27,9 +27,7 @@ class SBBRegressor(RegressorMixin, StreamSBB):
         return self._partial_fit(X, y, sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._run_model(
-            X, lambda scores: scores[0].astype(float) * self._spread + self._center
-        )
+        return self._run_model(X, lambda scores: self._decode_targets(scores[0]))
 
     def _learn_targets(self, y: np.ndarray, weights: np.ndarray, is_warm: bool) -> None:
         if not is_warm:
@@ -75,4 +73,8 @@ class SBBRegressor(RegressorMixin, StreamSBB):
 
 
 def _as_reals(y: np.ndarray) -> np.ndarray:
+    try:
+        y = y.astype(np.float64) if y.dtype.kind in "OSU" else y
+    except ValueError as error:
+        raise ValueError(f"y must be numbers ({error}); for classes, use SBBClassifier") from None
     return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")

@@ -125,8 +125,8 @@ class _Steps:
 
 def make_plan(model: Model) -> Plan:
     """Follow the tape that the back ends would run, so that its folding and sharing carry over."""
-    features = model._compact[0]
-    lowered = lower(model._jobs, tape.Target(segment_steps=2**30)).steps
+    features = model.used_features
+    lowered = lower(model.jobs, tape.Target(segment_steps=2**30)).steps
 
     steps = _Steps(len(features))
     inputs = [steps.call(_INPUTS[kind], y=j) for j, kind in enumerate(features.specs["kind"])]

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
 
-from sbbgpu.backends.backend import Backend
-from sbbgpu.backends.cpu import Cpu, zero_table
-from sbbgpu.backends.cuda import Cuda
+from sbbgpu.backends.backend import LocalBackend
 from sbbgpu.backends.devices import choose_backend
-from sbbgpu.backends.streamed import Streamed
-from sbbgpu.backends.threads import run_all
+from sbbgpu.models.one_row import RowProgram
 from sbbgpu.programs.encoding import FEATURE
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.lowering import Jobs
@@ -23,8 +20,7 @@ from sbbgpu.programs.tape import Tape
 from sbbgpu.programs.teams import Teams, as_indices
 from sbbgpu.tables.features import Features
 
-_TILE, _BLOCK_VALUES = 1024, 1 << 17  # on the CPU, a block's features stay in the cache
-_GPU_VALUES = 1 << 26
+_FEW_ROWS = 4  # up to here, running each row alone is quicker than the CPU's vectors
 
 
 def compact(programs: Programs) -> Programs:
@@ -42,16 +38,20 @@ class Model:
     features: Features
     form: Stack | Hierarchy
 
-    @cached_property
-    def _compact(self) -> tuple[Features, Programs]:
-        """Only the features in use, and the programs to run, renumbered to match."""
-        programs = self.form.scorers if isinstance(self.form, Stack) else self.form.programs
-        used = programs.features
-        return self.features[used if len(used) else np.arange(1)], compact(programs)
+    @property
+    def _programs(self) -> Programs:
+        return self.form.scorers if isinstance(self.form, Stack) else self.form.programs
 
     @cached_property
-    def _jobs(self) -> Jobs:
-        form, code = self.form, self._compact[1].code
+    def used_features(self) -> Features:
+        """Only those that the programs read, but at least one."""
+        used = self._programs.features
+        return self.features[used if len(used) else np.arange(1)]
+
+    @cached_property
+    def jobs(self) -> Jobs:
+        """What to compute from a table of the `used_features`."""
+        form, code = self.form, compact(self._programs).code
         if isinstance(form, Stack):
             return Jobs.bids(code)
         teams = Teams.of(form.teams, len(code))
@@ -64,34 +64,21 @@ class Model:
         """By device."""
         return {}
 
+    @cached_property
+    def _row_program(self) -> RowProgram:
+        return RowProgram.of(self.jobs, len(self.used_features))
+
     def run(self, X: Any, device: str, n_jobs: int | None) -> np.ndarray:
         """Scores (outputs, rows) or choices (1, rows), from the result of `Columns.to_numbers`."""
-        features, n_rows = self._compact[0], X.shape[0]
-        backend = choose_backend(device, 1 if n_rows == 1 and n_jobs is None else n_jobs, X)
+        features, n_rows, is_stack = self.used_features, X.shape[0], isinstance(self.form, Stack)
+        backend = cast(LocalBackend, choose_backend(device, n_jobs, X))
+        if is_stack and n_rows <= _FEW_ROWS and backend.name == "cpu":
+            return self._row_program.run(features.compute(X).T)
         if backend.name not in self._tapes:
-            self._tapes[backend.name] = backend.lower(self._jobs)
+            self._tapes[backend.name] = backend.lower(self.jobs)
         tape = self._tapes[backend.name]
-        out = np.empty(
-            (tape.n_jobs, n_rows), np.float32 if isinstance(self.form, Stack) else np.int32
-        )
-        runner: Backend
-        if isinstance(backend, Cuda):
-            step, runner, n_threads = max(1, _GPU_VALUES // len(features)), Streamed(backend), 1
-        else:
-            step = max(1, _BLOCK_VALUES // len(features) // _TILE) * _TILE
-            n_threads = cast(Cpu, backend).n_threads
-            runner = backend if n_rows <= step else Cpu(1)
-
-        def work(start: int) -> None:
-            block = X[start : start + step] if n_rows > step else X
-            table = zero_table(len(features), block.shape[0])
-            features.fill(block, table)
-            runner.store(tape, table, out[:, start : start + step])
-
-        if n_rows <= step:
-            work(0)
-        else:
-            run_all(work, range(0, n_rows, step), n_threads)
+        out = np.empty((tape.n_jobs, n_rows), np.float32 if is_stack else np.int32)
+        backend.store_blocks(tape, len(features), partial(features.fill, X), out)
         return out
 
     def importances(self, n_columns: int) -> np.ndarray:

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.types import infer_dtype
+
+from sbbgpu.jit import jit
 
 UNSEEN = -1.0  # the code of a category that training did not have
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+_DATES = {"date", "datetime"}
 _LARGEST = float(np.finfo(np.float32).max)
+_FEW_CELLS = 4096  # up to here, a loop over cells costs less than pandas does for each column
 
 
 def as_frame(X: Any) -> pd.DataFrame | None:
@@ -31,6 +38,14 @@ def float_type(dtypes: Iterable[Any]) -> type:
     return np.float32 if is_narrow else np.float64
 
 
+@jit
+def _exceeds_float32(values: np.ndarray) -> bool:
+    found = False
+    for i in range(len(values)):
+        found |= abs(values[i]) > np.float32(_LARGEST)
+    return found
+
+
 def _factorize(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Codes (-1 where missing) and their spellings. 2.0 and 2 are the same category."""
     try:
@@ -47,10 +62,13 @@ def _spell(value: object) -> str:
 
 
 def _is_text(column: pd.Series) -> bool:
-    return pd.api.types.infer_dtype(column) not in _NUMERIC and column.dtype.kind not in "mM"
+    return infer_dtype(column) not in _NUMERIC | _DATES and column.dtype.kind not in "mM"
 
 
 def _numbers(column: pd.Series) -> np.ndarray:
+    """A time becomes seconds since 1970."""
+    if column.dtype == object and infer_dtype(column) in _DATES:
+        column = pd.to_datetime(column, utc=True)
     if column.dtype.kind in "mM":
         if isinstance(column.dtype, pd.ArrowDtype):
             column = pa.array(column).to_pandas(date_as_object=False).rename(column.name)
@@ -59,7 +77,9 @@ def _numbers(column: pd.Series) -> np.ndarray:
     try:
         return column.to_numpy(np.float64, na_value=np.nan)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"column {column.name!r} must hold numbers: {error}") from None
+        raise ValueError(
+            f"column {column.name!r} must hold numbers or times (see pandas.to_datetime): {error}"
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -101,11 +121,8 @@ class Columns:
         """The same table as a float array or sparse matrix, with NaN where a value is missing."""
         if isinstance(X, pd.DataFrame):
             X = self._frame_numbers(X)
-        values = X if isinstance(X, np.ndarray) else X.data
-        if (
-            values.size
-            and max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) > _LARGEST
-        ):
+        values = (X if isinstance(X, np.ndarray) else X.data).ravel("K")
+        if _exceeds_float32(values if values.dtype == np.float32 else np.asarray(values, float)):
             row, column = (int(at[0]) for at in (abs(X) > _LARGEST).nonzero())
             raise ValueError(
                 f"column {self.names[column]!r} holds infinity or a value too large for float32, "
@@ -114,16 +131,41 @@ class Columns:
         return X
 
     def _frame_numbers(self, frame: pd.DataFrame) -> np.ndarray:
-        if any(dtype.kind == "c" for dtype in frame.dtypes):
+        if self.categories and frame.size <= _FEW_CELLS:
+            with contextlib.suppress(ValueError):  # the general way below finds any real fault
+                return self._plain_cells(frame.to_numpy(object, copy=True))
+        dtypes = frame.dtypes.tolist()
+        kinds = {dtype.kind for dtype in dtypes}
+        if "c" in kinds:
             raise ValueError("Complex data not supported")
-        if not self.categories and all(dtype.kind in "biuf" for dtype in frame.dtypes):
-            return frame.to_numpy(float_type(frame.dtypes), na_value=np.nan)
+        if not self.categories and kinds <= set("biuf"):
+            if all(isinstance(dtype, np.dtype) for dtype in dtypes):
+                return frame.to_numpy(float_type(dtypes))
+            return frame.to_numpy(np.float64, na_value=np.nan)
         numbers = np.empty(frame.shape, order="F")
         for i, (_, column) in enumerate(frame.items()):
             if i in self.categories:
                 codes, spellings = _factorize(column)
-                known = pd.Index(self.categories[i]).get_indexer(spellings)
-                numbers[:, i] = np.append(known, np.nan)[codes]
+                known = [self._codes[i].get(text, UNSEEN) for text in spellings]
+                numbers[:, i] = np.array([*known, np.nan])[codes]
             else:
                 numbers[:, i] = _numbers(column)
         return numbers
+
+    def _plain_cells(self, cells: np.ndarray) -> np.ndarray:
+        """Convert cells one by one. Raises ValueError for any but Python's own text and numbers."""
+        if not set(map(type, cells.flat)) <= {str, int, float, bool, type(None)}:
+            raise ValueError
+        for i, codes in self._codes.items():
+            cells[:, i] = [
+                np.nan if cell is None or cell != cell else codes.get(_spell(cell), UNSEEN)
+                for cell in cells[:, i].tolist()
+            ]
+        return cells.astype(np.float64)
+
+    @cached_property
+    def _codes(self) -> dict[int, dict[str, int]]:
+        return {
+            i: {text: code for code, text in enumerate(texts)}
+            for i, texts in self.categories.items()
+        }

@@ -42,9 +42,9 @@ def _load(typing_context: Any, address: Any, kind: Any) -> Any:
 
 @jit
 def _compute(
-    layout: tuple[int, int, int, int, int], plan: np.ndarray, rates: np.ndarray, out: np.ndarray
+    layout: tuple[int, ...], plan: np.ndarray, rates: np.ndarray, out: np.ndarray, offset: int
 ) -> None:
-    """Fill a row of `out` per row of `plan`. `layout` describes a (points, columns) float array."""
+    """Fill a row of `out`, from `offset` on, per row of `plan`. `layout` describes the input."""
     address, n_points, row_pitch, column_pitch, item_size = layout
     zero, values = np.float32(0), np.empty(_TILE)
     for start in range(0, n_points, _TILE):
@@ -52,8 +52,10 @@ def _compute(
         for j in range(len(plan)):
             kind, center, spread, fill = plan[j, 1], plan[j, 2], plan[j, 3], plan[j, 4]
             first = address + start * row_pitch + np.int64(plan[j, 0]) * column_pitch
-            result = out[j, start : start + count]
-            if item_size == 4:
+            result = out[j, offset + start :]
+            if j and plan[j, 0] == plan[j - 1, 0]:
+                pass  # `values` still holds this column
+            elif item_size == 4:
                 for i in range(count):
                     values[i] = _load(first + i * row_pitch, np.float32)
             else:
@@ -78,6 +80,18 @@ def _compute(
                     result[i] = size if result[i] > 0 else zero - size
 
 
+@jit
+def _scatter(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, places: np.ndarray, out: np.ndarray
+) -> None:
+    """Add some rows of a CSR matrix to `out`. `places` gives each column's place there, or -1."""
+    for row in range(len(out)):
+        for i in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            column = np.uint64(columns[i])
+            if column < np.uint64(len(places)) and places[column] >= 0:
+                out[row, places[column]] += values[i]
+
+
 def dense_columns(X: Any, columns: np.ndarray) -> np.ndarray:
     """Some columns of an array or sparse matrix, as the rows of a float64 array."""
     part = X[:, columns]
@@ -100,23 +114,28 @@ class Features:
     def compute(self, X: Any) -> np.ndarray:
         """Float32 (points, features), from the result of `Columns.to_numbers`."""
         table = np.empty((len(self), X.shape[0]), np.float32)
-        self.fill(X, table)
+        self.fill(X, range(X.shape[0]), table)
         return table.T
 
-    def fill(self, X: Any, table: np.ndarray) -> None:
-        """Write clean values to the start of each row of a C-ordered float32 `table`."""
+    def fill(self, X: Any, rows: range, table: np.ndarray) -> None:
+        """Write the clean values of consecutive `rows` to a C-ordered float32 `table`."""
+        if X.shape[1] < self._n_columns:
+            raise ValueError(f"X has {X.shape[1]} columns, but needs {self._n_columns}")
         if isinstance(X, np.ndarray):
-            if X.dtype != np.float32 and X.dtype != np.float64:
-                X = X.astype(np.float64)
-            if X.shape[1] < self._n_columns:
-                raise ValueError(f"X has {X.shape[1]} columns, but needs {self._n_columns}")
-            _compute((X.ctypes.data, len(X), *X.strides, X.itemsize), self._plan, self.rates, table)
+            self._fill_dense(X[rows.start : rows.stop], table, 0)
             return
-        columns, narrow = self._narrowed
-        X, step = X[:, columns], max(1, BLOCK_VALUES // len(self))
-        for start in range(0, X.shape[0], step):
-            block = narrow.compute(X[start : start + step].toarray())
-            table[:, start : start + len(block)] = block.T
+        places, narrow = self._narrowed
+        X, step = X.tocsr(), max(1, BLOCK_VALUES // (1 + narrow._n_columns))
+        for start in rows[::step]:
+            block = np.zeros((min(step, rows.stop - start), narrow._n_columns), X.dtype)
+            _scatter(X.indptr[start:], X.indices, X.data, places, block)
+            narrow._fill_dense(block, table, start - rows.start)
+
+    def _fill_dense(self, X: np.ndarray, table: np.ndarray, offset: int) -> None:
+        if X.dtype != np.float64 and X.dtype != np.float32:
+            X = X.astype(np.float64)
+        layout = (X.ctypes.data, len(X), *X.strides, X.itemsize)
+        _compute(layout, self._plan, self.rates, table, offset)
 
     @cached_property
     def _plan(self) -> np.ndarray:
@@ -130,7 +149,8 @@ class Features:
 
     @cached_property
     def _narrowed(self) -> tuple[np.ndarray, Features]:
-        """The columns in use, and the same features for a table of only those."""
-        specs = self.specs.copy()
+        """Each column's place among those in use, and the features of a table of only those."""
+        specs, places = self.specs.copy(), np.full(self._n_columns, -1, np.int32)
         columns, specs["column"] = np.unique(specs["column"], return_inverse=True)
-        return columns, Features(specs, self.rates, np.flatnonzero(np.isin(columns, self.rounded)))
+        places[columns] = np.arange(len(columns))
+        return places, Features(specs, self.rates, np.flatnonzero(np.isin(columns, self.rounded)))

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from sbbgpu.models import model as model_module
+from sbbgpu.backends import cpu
 from sbbgpu.tables import features, rows, scaling
 from tests.problems import assert_same_model, messy_problem, outputs, problem, quick
 
@@ -115,8 +115,8 @@ def test_chunks_do_not_change_predictions(kind, monkeypatch):
     model = quick(kind).fit(X, y)
     expected = outputs(model, X)
     monkeypatch.setattr(rows, "BATCH_VALUES", 400)
-    monkeypatch.setattr(model_module, "_TILE", 32)
-    monkeypatch.setattr(model_module, "_BLOCK_VALUES", 1)
+    monkeypatch.setattr(cpu, "_TILE", 32)
+    monkeypatch.setattr(cpu, "_BLOCK_VALUES", 1)
     monkeypatch.setattr(features, "BLOCK_VALUES", 30)
     for same in (X, np.asfortranarray(X), np.repeat(X, 2, axis=1)[:, ::2], sparse.csr_array(X)):
         np.testing.assert_array_equal(outputs(model, same), expected)

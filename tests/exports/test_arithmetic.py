@@ -20,7 +20,7 @@ PORTABLE = [*STRICT, "-U__linux__"]  # leaves out the use of x86's FMA instructi
 
 
 def assert_same_scores(exported, model, X):
-    samples.assert_same_bits(exported.raw(X), model._run_model(X).T)
+    samples.assert_same_bits(exported.raw(X), model._run_model(X, np.transpose))
 
 
 def random_model(opcodes=tuple(OPERATORS), n_programs=200):
@@ -61,7 +61,7 @@ def test_fma_rounds_once_without_the_instruction(compiler, tmp_path):
     factors = 1 + np.arange(1, 9, 2) * 2.0**-23
     rows = itertools.product([2.0**-80, -(2.0**-80), 0], [*factors, *-factors], [0], [0], [0])
     X = np.array(list(rows))
-    assert (np.float32(X[:, 0] + 3 * X[:, 1]) != model._run_model(X)[0]).sum() == 8
+    assert (np.float32(X[:, 0] + 3 * X[:, 1]) != model._run_model(X, np.ravel)).sum() == 8
     assert_same_scores(C(model, tmp_path, [*PORTABLE, "-O2"]), model, X)
     assert_same_scores(Python(model, tmp_path), model, X)
 

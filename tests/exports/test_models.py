@@ -185,6 +185,6 @@ def test_python_reads_frames_as_the_model_does(tmp_path):
     )
     loaded = Python(model, tmp_path)
     for table in (X, X[X.columns[::-1]], dict(X.items())):
-        samples.assert_same_bits(loaded.raw(table), model._run_model(X).T)
+        samples.assert_same_bits(loaded.raw(table), model._run_model(X, np.transpose))
     with pytest.raises(ValueError, match=r"lacks the columns \['word'\]"):
         loaded.predict(X.drop(columns="word"))

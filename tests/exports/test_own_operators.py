@@ -23,7 +23,7 @@ def ramp(r, y, k):
 def test_random_programs(exported):
     opcodes = opcodes_of([radius, ramp, "add", "copy"]).tolist()
     model, X = made_up.bidding(samples.programs(30, opcodes=opcodes)), made_up.hard_points(300)
-    is_same = (exported(model).raw(X) == model._run_model(X).T).all(axis=1)
+    is_same = (exported(model).raw(X) == model._run_model(X, np.transpose)).all(axis=1)
     assert is_same.all()
 
 

@@ -1,0 +1,149 @@
+"""What a fitted estimator does: predict, choose from its front, and save itself."""
+
+import copy
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from sbbgpu.estimators.inputs import as_rows, checked, is_one_part, to_numbers
+from sbbgpu.estimators.parameters import Parameters
+from sbbgpu.evolution.front import FrontPoint
+from sbbgpu.models.container import write_container
+from sbbgpu.models.model import Model
+from sbbgpu.models.storage import Form, to_arrays
+from sbbgpu.programs.operators import opcodes_of
+from sbbgpu.programs.own import pack_code
+from sbbgpu.reports.readable import Readable
+from sbbgpu.reports.subject import Outputs, Subject
+from sbbgpu.tables.columns import Columns
+from sbbgpu.tables.rows import join
+
+
+class FittedSBB(Readable, Parameters):
+    model_: Model
+    columns_: Columns
+    history_: list[dict[str, Any]]
+    target_name_: str | None
+    device_: str
+    _seed: int
+    _front: list[FrontPoint]
+
+    def select(self, max_instructions: int | None = None, *, levels: int | None = None) -> Self:
+        """A copy that predicts with the best model on `front_` within the given limits.
+
+        `levels=1` gives a single team of bidders. Nothing is trained.
+        """
+        check_is_fitted(self)
+        if not self._front:
+            raise ValueError("only preset='auto' has a front to choose from")
+        front = self.front_
+        size = math.inf if max_instructions is None else max_instructions
+        depth = math.inf if levels is None else levels
+        fitting = front[(front["n_instructions"] <= size) & (front["n_levels"] <= depth)]
+        if fitting.empty:
+            raise ValueError(f"no model on the front is that small:\n{front.head(3)}")
+        chosen = copy.copy(self)
+        stack = self._front[fitting["validation_loss"].idxmin()].stack
+        chosen.model_ = Model(self.model_.features, stack)
+        return chosen
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model and its front to an HDF5 file, atomically. `sbbgpu.load` reads it."""
+        check_is_fitted(self)
+        forms: list[Form] = [point.stack for point in self._front] or [self.model_.form]
+        document = {
+            "estimator": type(self).__name__,
+            "parameters": self._saved_parameters(),
+            **self.columns_.describe(),
+            "has_names": hasattr(self, "feature_names_in_"),
+            "target": self._describe_target() | {"name": self.target_name_},
+            "front": [point[1:] for point in self._front],
+            "chosen": forms.index(self.model_.form),
+            "seed": self._seed,
+            "device": self.device_,
+            "history": self.history_,
+            "census": self._census.to_json(),
+        }
+        arrays = to_arrays(self.model_.features, forms)
+        # With the operators that were allowed but went unused, a loaded model can fit again.
+        listed = [] if (given := self.operators) is None else given
+        listed = [listed] if isinstance(listed, str) or hasattr(listed, "opcode") else list(listed)
+        write_container(
+            Path(path), document, arrays | pack_code(arrays["code"], opcodes_of(listed))
+        )
+
+    @property
+    def n_instructions_(self) -> int:
+        """The effective instructions of the distinct programs, plus one per bidder."""
+        check_is_fitted(self)
+        return self.model_.form.n_instructions
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the training gain. Unused columns have 0."""
+        check_is_fitted(self)
+        return self.model_.importances(self.n_features_in_)
+
+    @property
+    def front_(self) -> pd.DataFrame:
+        """The models that `select` can choose from, smallest first."""
+        check_is_fitted(self)
+        if not self._front:
+            raise AttributeError("only preset='auto' has a front")
+        return pd.DataFrame(
+            [(p.stack.n_instructions, p.stack.n_levels, p.score, p.loss) for p in self._front],
+            columns=["n_instructions", "n_levels", "validation_score", "validation_loss"],
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "model_" in vars(self)
+
+    def _name_outputs(self) -> Outputs:
+        raise NotImplementedError
+
+    def _subject(self) -> Subject:
+        check_is_fitted(self)
+        results = (self._census, self.history_, self._front)
+        return Subject(self.model_, self.columns_, self._name_outputs(), self._to_numbers, *results)
+
+    def _describe_target(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _restore_target(self, description: dict[str, Any]) -> int:
+        """The inverse of `_describe_target`. Returns the number of outputs."""
+        raise NotImplementedError
+
+    def _to_numbers(self, X: Any) -> Any:
+        rows = as_rows(X)
+        return self._part_to_numbers(rows.read(0, len(rows)))
+
+    def _part_to_numbers(self, part: Any, reset: bool = False) -> Any:
+        part = checked(part)
+        if reset or not self._has_same_columns(part):
+            validate_data(self, part, reset=reset, skip_check_array=True)
+        if reset:
+            self.columns_ = Columns.of(part)
+        return to_numbers(self.columns_, part)
+
+    def _has_same_columns(self, part: Any) -> bool:
+        """A quick test, since scikit-learn's own takes longer than predicting a row."""
+        names = vars(self).get("feature_names_in_")
+        if isinstance(part, pd.DataFrame):
+            return names is not None and part.columns.tolist() == names.tolist()
+        return names is None and part.shape[1] == self.n_features_in_
+
+    def _run_model(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """`finish` of the model's (outputs, rows) results, a part of `X` at a time."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+
+        def run(part: Any) -> np.ndarray:
+            return finish(self.model_.run(self._part_to_numbers(part), self.device, self.n_jobs))
+
+        return run(X) if is_one_part(X) else join(as_rows(X).map(run))
