@@ -52,6 +52,7 @@ def once(call: Callable[[], object]) -> float:
 
 def least(call: Callable[[], object]) -> float:
     """The best time of a call, over 0.15 s of them."""
+    call()
     first = once(call)
     return min([first, *timeit.repeat(call, number=1, repeat=min(2000, int(0.15 / first)))])
 
@@ -129,17 +130,9 @@ def calls(cases: list[Case]) -> Iterator[list[str]]:
     for case in cases:
         model, folder, X = case.model, case.path.parent, pick(case.rows, slice(100))
         text = folder / "peer.txt"
-        pairs = [
-            case.fit_times,
-            (
-                least(partial(model.save, folder / "copy.h5")),
-                once(partial(case.peer.save_model, text)),
-            ),
-            (
-                least(partial(sbbgpu.load, case.path)),
-                once(partial(lightgbm.Booster, model_file=text)),
-            ),
-        ]
+        saves = partial(model.save, folder / "copy.h5"), partial(case.peer.save_model, text)
+        loads = partial(sbbgpu.load, case.path), partial(lightgbm.Booster, model_file=text)
+        pairs = [case.fit_times, map(least, saves), map(least, loads)]
         alone = [
             min(once(partial(sbbgpu.load(case.path).predict, X)) for _ in range(2)),
             once(model.explain),

@@ -49,9 +49,8 @@ class Parameters(BaseEstimator):
         return tags
 
     def _saved_parameters(self) -> dict[str, Any]:
-        parameters = {
-            k: v for k, v in self.get_params(deep=False).items() if k not in _LOCAL | HOLD_CODE
-        }
+        unsaved = _LOCAL | HOLD_CODE
+        parameters = {k: v for k, v in self.get_params(deep=False).items() if k not in unsaved}
         if isinstance(self.random_state, np.random.RandomState):
             parameters["random_state"] = None
         return _plain(parameters)
