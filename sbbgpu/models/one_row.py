@@ -63,7 +63,8 @@ class RowProgram(NamedTuple):
 
         # By input or slot, the value that it holds. Results are numbered in the tape's order.
         held = list(range(n_inputs + 1 + tape["dest"].max()))
-        depths, reads = [0] * n_inputs, []
+        depths = [0] * n_inputs
+        reads: list[int] = []
         for dest, a, b in zip(tape["dest"].tolist(), *fields.tolist(), strict=True):
             r, y = held[a], held[b]
             if dest >= 0:
@@ -72,7 +73,7 @@ class RowProgram(NamedTuple):
             reads += r, y
 
         is_output = tape["op"] == EMIT
-        order = np.lexsort((tape["op"], depths[n_inputs:], is_output))
+        order = np.lexsort((tape["op"], np.array(depths[n_inputs:]), is_output))
         numbers = np.r_[np.arange(n_inputs), n_inputs + np.argsort(order)]
         r, y = numbers[np.reshape(reads, (-1, 2))].T
         steps = np.rec.fromarrays([tape["op"], r, y, tape["k"]], _STEP).view(_STEP, np.ndarray)

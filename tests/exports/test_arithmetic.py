@@ -61,7 +61,7 @@ def test_fma_rounds_once_without_the_instruction(compiler, tmp_path):
     factors = 1 + np.arange(1, 9, 2) * 2.0**-23
     rows = itertools.product([2.0**-80, -(2.0**-80), 0], [*factors, *-factors], [0], [0], [0])
     X = np.array(list(rows))
-    assert (np.float32(X[:, 0] + 3 * X[:, 1]) != model._run_model(X, np.ravel)).sum() == 8
+    assert (np.float32(X[:, 0] + 3 * X[:, 1]) != model._run_model(X, np.transpose)[:, 0]).sum() == 8
     assert_same_scores(C(model, tmp_path, [*PORTABLE, "-O2"]), model, X)
     assert_same_scores(Python(model, tmp_path), model, X)
 
