@@ -79,7 +79,10 @@ def time_reading(path: Path) -> None:
         ".libsvm": [load_svmlight_file],
     }
     seconds = []
-    for read in [lambda _: Table.for_training(path, Options()).rows(), *readers.get(path.suffix, [])]:
+    for read in [
+        lambda _: Table.for_training(path, Options()).rows(),
+        *readers.get(path.suffix, []),
+    ]:
         started = time.process_time()
         read(str(path))
         seconds.append(f"{time.process_time() - started:.2f}")

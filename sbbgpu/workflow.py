@@ -1,6 +1,5 @@
 """From files to a trained model, its scores and its predictions, for the command line."""
 
-import re
 import sys
 import time
 import warnings
@@ -12,19 +11,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
-from sklearn.metrics import r2_score
 from tqdm import tqdm
 
 from sbbgpu.estimators.classifier import SBBClassifier
 from sbbgpu.estimators.regressor import SBBRegressor
+from sbbgpu.progress import progress_bar
+from sbbgpu.tables.cells import MISSING_LABEL
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.formats.source import Options, listing
+from sbbgpu.tables.output import csv_line, csv_lines
 from sbbgpu.tables.reading import Table
 from sbbgpu.tables.summary import as_number, count_classes, describe, lookalikes
 
 Estimator = SBBClassifier | SBBRegressor
-
-_FORMULA = re.compile(r"[=@].|[-+].*[(|!]", re.DOTALL)  # what a spreadsheet would run
 
 
 def train_on_files(
@@ -65,39 +64,45 @@ def train_on_files(
         "device": estimator.device_,
         "seconds": round(seconds, 3),
     }
+    if estimator.preset == "auto":
+        results["validation_score"] = _validation_score(estimator)
     if test:
         results |= _score(estimator, test_table, y_test)
     return results | ({"interrupted": True} if estimator.interrupted_ else {})
 
 
 def read_for_model(model: Any, file: Path, with_labels: bool = True) -> tuple[Any, Any]:
-    """A file's rows as a fitted estimator or policy takes them, and their labels or None."""
+    """A file's rows as a fitted estimator or policy takes them, and their labels or None.
+
+    With labels, rows that lack one are left out.
+    """
     has_labels = with_labels and hasattr(model, "target_name_")
     target_type = (str if is_classifier(model) else float) if has_labels else None
-    X, y = _open_for(model, file, Options(), target_type).read()
+    classes = {str(label).casefold() for label in getattr(model, "classes_", [])}
+    options = Options(skip_unlabelled=classes.isdisjoint(MISSING_LABEL))
+    X, y = (table := _open_for(model, file, options, target_type)).read()
+    _note_skipped(table)
     if y is not None and target_type is str:
         y = _as_classes(y, model.classes_.tolist())
     return _present(model, X), y
 
 
-def prediction_rows(
-    estimator: Estimator, file: Path, options: Options, proba: bool
-) -> Iterator[Iterable[tuple[Any, ...]]]:
-    """Batches of rows: a header, then a row for each of the file's."""
+def predict_csv(estimator: Estimator, file: Path, options: Options, proba: bool) -> Iterator[str]:
+    """The output in parts: a header, then a line for each of the file's rows."""
     if proba and not is_classifier(estimator):
         raise ValueError("--proba needs a classifier, but this model is a regressor")
     classes = estimator.classes_.tolist() if is_classifier(estimator) else []
-    cells = {label: f"'{label}" if _FORMULA.match(str(label)) else label for label in classes}
-    header = [("prediction", *(f"p_{label}" for label in classes if proba))]
+    header = csv_line(["prediction", *(f"p_{label}" for label in classes if proba)]) + "\n"
     for X in _feature_batches(estimator, _open_for(estimator, file, options, None)):
-        columns = [estimator.predict(X).tolist()]
-        if cells:
-            columns = [list(map(cells.__getitem__, columns[0]))]
-        if proba:
-            columns += estimator.predict_proba(X).T.round(6).tolist()
-        yield header  # only now, so that a fault in a small file leaves no output
-        yield zip(*columns, strict=True)
-        header = []
+        probabilities = estimator.predict_proba(X) if proba else None
+        # The header waits for the first rows, so that a fault in a small file leaves no output.
+        yield header + csv_lines(estimator.predict(X), classes, probabilities)
+        header = ""
+
+
+def _note_skipped(table: Table) -> None:
+    if table.n_skipped:
+        _say(f"Note: left out {table.n_skipped:,} rows of {table.path} that have no label")
 
 
 def _say(message: object) -> None:
@@ -160,9 +165,12 @@ def _open_test(
     unread = [name for name, position in plan.features.items() if position is None]
     options = replace(options, target=target, model_target=plan.target_name, model_unread=unread)
     table = Table.for_model(file, columns, options, str if classes else float)
+    if table.plan.day_first is None:
+        table.plan.day_first = plan.day_first
     if table.plan.target is None:
         raise ValueError(f"{file}: the target column {table.plan.target_name!r} is missing")
     y = pd.concat([y for _, y in table.batches()], ignore_index=True)
+    _note_skipped(table)
     if classes:
         y = _as_classes(y, list(classes))
         if unseen := sorted(map(str, set(y.unique()).difference(classes))):
@@ -172,9 +180,17 @@ def _open_test(
     return table, y
 
 
+def _validation_score(estimator: Estimator) -> float:
+    front = estimator.front_
+    is_chosen = front["n_instructions"] == estimator.n_instructions_
+    return float(front["validation_score"][front["validation_loss"][is_chosen].idxmin()])
+
+
 def _score(estimator: Estimator, table: Table, y: pd.Series) -> dict[str, float | None]:
     predictions = np.concatenate([*map(estimator.predict, _feature_batches(estimator, table))])
     if not is_classifier(estimator):
+        from sklearn.metrics import r2_score
+
         return {"test_r2": float(r2_score(y, predictions)) if len(y) > 1 else None}
     hits = y == predictions
     balanced = hits.groupby(y, sort=False).mean().mean()
@@ -183,14 +199,8 @@ def _score(estimator: Estimator, table: Table, y: pd.Series) -> dict[str, float 
 
 def _fit(estimator: Estimator, X: Any, y: Any) -> float:
     """Fit under a progress bar, and return the seconds taken."""
-    unit = " generations" if estimator.preset == "thesis" else " rounds"
-    bar = tqdm(desc="Evolving", unit=unit, leave=False, disable=None, delay=0.2)
-
-    def show(record: dict[str, Any]) -> None:
-        bar.set_postfix(level=record["level"], score=f"{record['score']:.3f}", refresh=False)
-        bar.update()
-
-    with bar, warnings.catch_warnings():
+    unit = "generations" if estimator.preset == "thesis" else "rounds"
+    with progress_bar(unit) as show, warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say(f"Warning: {message}")
         started = time.perf_counter()
         estimator.set_params(callback=show).fit(X, y)

@@ -48,6 +48,8 @@ def test_train_predict_and_explain(preset):
     X, y = messy_problem("auto", seed=1)
     predictions = model.predict(X)
     assert report.pop("seconds") > 0
+    if "auto" in preset:
+        assert 0.7 < report.pop("validation_score") <= 1
     assert report == {
         "n_rows": 300,
         "n_features": 3,
@@ -63,6 +65,8 @@ def test_train_predict_and_explain(preset):
     assert printed.columns.tolist() == ["prediction", "p_drop", "p_keep"]
     assert printed["prediction"].tolist() == predictions.tolist()
     np.testing.assert_allclose(printed.iloc[:, 1:], model.predict_proba(X), atol=1e-6)
+    run("predict m.h5 test.csv.gz --proba -o out.csv")
+    assert pd.read_csv("out.csv").equals(printed)
     assert run("explain m.h5").stdout == model.explain() + "\n"
 
 
@@ -167,6 +171,8 @@ def test_doctor_with_a_gpu(cuda_device):
         ("train real.csv --preset thesis", "regression has only"),
         ("train real.csv --class-weight balanced", "needs classes"),
         ("predict train.csv auto.h5", "cannot load train.csv"),
+        ("predict auto.h5 train.csv -o train.csv", "would overwrite train.csv"),
+        ("predict auto.h5 narrow.csv -o train.csv", "missing column"),
         ("predict auto.h5 empty.csv", "empty.csv"),
         ("predict auto.h5 narrow.csv", "missing column 'age'"),
         ("predict auto.h5 train.csv --device cuda", "pip install"),

@@ -1,11 +1,9 @@
 """The commands that read data files."""
 
-import csv
 import logging
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +19,7 @@ from sbbgpu.cli.group import (
     json_option,
     main,
 )
-from sbbgpu.writing import check_writable
+from sbbgpu.writing import check_writable, replacing
 
 _LAYOUT_OPTIONS = {
     "dataset": click.option("--dataset", help="The array of features, or the sheet, to read."),
@@ -31,6 +29,11 @@ _LAYOUT_OPTIONS = {
         help="Whether a row names the columns.  [default: by sight]",
     ),
     "encoding": click.option("--encoding", help="Of a text file.  [default: UTF-8]"),
+    "day_first": click.option(
+        "--day-first/--month-first",
+        default=None,
+        help="How to read a date such as 01/02/2024.  [default: by the file's other dates]",
+    ),
 }
 _COLUMN_OPTIONS = {
     "target": click.option(
@@ -39,18 +42,26 @@ _COLUMN_OPTIONS = {
     "task": click.option(
         "--task", type=click.Choice(["classification", "regression"]), help="[default: by target]"
     ),
+    "skip_unlabelled": click.option(
+        "--skip-unlabelled", is_flag=True, help="Leave out rows whose target is empty, ? or NA."
+    ),
     "columns": click.option(
         "--columns", multiple=True, help="The features, as in 'age,3-7,word_*'.  [default: all]"
     ),
     "ignore": click.option("--ignore", multiple=True, help="Columns to leave out."),
     "categorical": click.option(
-        "--categorical", multiple=True, help="Columns of numbers that are codes."
+        "--categorical", multiple=True, help="Columns of numbers or dates that are codes."
     ),
 }
 
 
 def _with(options: dict[str, Any]) -> Callable[[Any], Any]:
-    return lambda command: reduce(lambda f, option: option(f), reversed(options.values()), command)
+    def add_options(command: Any) -> Any:
+        for option in reversed(options.values()):
+            command = option(command)
+        return command
+
+    return add_options
 
 
 def _take_options(arguments: dict[str, Any]) -> Any:
@@ -117,23 +128,35 @@ def train(
 @main.command()
 @click.argument("model", type=INPUT)
 @click.argument("file", type=INPUT)
+@click.option("-o", "--output", type=OUTPUT, help="The CSV file.  [default: standard output]")
 @click.option("--proba", is_flag=True, help="Add each class's probability.")
 @_with(_LAYOUT_OPTIONS)
 @device_option
 @jobs_option
 def predict(
-    model: Path, file: Path, proba: bool, device: str, jobs: int | None, **layout: Any
+    model: Path,
+    file: Path,
+    output: Path | None,
+    proba: bool,
+    device: str,
+    jobs: int | None,
+    **layout: Any,
 ) -> None:
     """Write CSV with a prediction for each row of FILE."""
-    from sbbgpu.workflow import prediction_rows
+    if output:
+        check_writable(output, model, file)
+    from sbbgpu.workflow import predict_csv
 
     estimator = sbbgpu.load(model)
     if not hasattr(estimator, "predict"):
         raise ValueError(f"{model} is a policy, which acts through Policy.act in Python")
     estimator.set_params(device=device, n_jobs=jobs)
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    for rows in prediction_rows(estimator, file, _take_options(layout), proba):
-        writer.writerows(rows)
+    parts = predict_csv(estimator, file, _take_options(layout), proba)
+    if not output:
+        sys.stdout.writelines(parts)
+        return
+    with replacing(output) as temporary, temporary.open("w", encoding="utf-8") as stream:
+        stream.writelines(parts)
 
 
 @main.command()
@@ -142,7 +165,10 @@ def predict(
 @click.option("--no-target", is_flag=True, help="The file holds only features, to predict on.")
 @_with(_COLUMN_OPTIONS | _LAYOUT_OPTIONS)
 def convert(file: Path, output: Path, no_target: bool, **given: Any) -> None:
-    """Turn FILE into a chunked HDF5 store, from which train and predict stream."""
+    """Turn FILE into a store, for large data.
+
+    A store is a chunked HDF5 file, from which train and predict stream.
+    """
     check_writable(output, file)
     from sbbgpu.tables.reading import Table
     from sbbgpu.tables.summary import count_classes, describe

@@ -1,18 +1,19 @@
 """What was understood of a file, in words."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 from unicodedata import normalize
 
 import pandas as pd
 
-from sbbgpu.tables.cells import NUMBER
+from sbbgpu.tables.cells import MISSING_LABEL, NUMBER
 from sbbgpu.tables.formats.source import listing
 from sbbgpu.tables.reading import Table
 from sbbgpu.tables.rows import Rows
 
 MAX_COUNTED = 10_000  # classes; far more than a classifier takes
+_ORDERS = {None: "", True: ", day first", False: ", month first"}
 
 
 def count_classes(table: Table, y: pd.Series | Rows | None) -> Counter[Any] | None:
@@ -33,10 +34,12 @@ def describe(table: Table, n_rows: int, counts: Counter[Any] | None) -> str:
     plan = table.plan
     used = [name for name, position in plan.features.items() if position is not None]
     identifiers = [name for name, position in plan.features.items() if position is None]
+    dates = [name for name in used if plan.features[name] in plan.dates]
     kinds = {
         "numeric, with decimal commas" if plan.decimal_comma else "numeric": [
-            name for name in used if name not in plan.texts
+            name for name in used if name not in plan.texts and name not in dates
         ],
+        "dates" + _ORDERS[plan.day_first]: dates,
         "text": [name for name in used if name in plan.texts],
         "not used, as each row has its own value (--columns '*' uses all)": identifiers,
         "left out": [n for n in plan.in_file if n not in plan.features and n != plan.target_name],
@@ -45,18 +48,29 @@ def describe(table: Table, n_rows: int, counts: Counter[Any] | None) -> str:
     lines += [
         f"  {len(names):,} {kind}: {listing(names)}" for kind, names in kinds.items() if names
     ]
+    if table.n_skipped:
+        lines.append(f"  left out {table.n_skipped:,} more rows that have no label")
     if counts:
-        shown = {repr(label)[:40]: count for label, count in counts.most_common()}
-        tally = listing(list(shown), lambda label: f"{label} ({shown[label]:,})", most=30)
-        lines.append(f"  predicting {plan.target_name!r} ({len(counts):,} classes): {tally}")
+        lines += _describe_classes(table, counts)
     elif plan.target is not None:
         hint = "" if table.options.task else "; for classes, give --task classification"
         lines.append(f"  predicting {plan.target_name!r} (real values{hint})")
-    if counts and (alike := lookalikes(counts)):
-        lines.append(
-            f"Warning: these labels look alike, but are separate classes: {listing(alike)}"
-        )
     return "\n".join(lines)
+
+
+def _describe_classes(table: Table, counts: Counter[Any]) -> Iterator[str]:
+    shown = [f"{repr(label)[:60]} ({count:,})" for label, count in counts.most_common()]
+    may_be_real = len(counts) > 10 and all(NUMBER.fullmatch(str(label)) for label in counts)
+    is_guessed = may_be_real and not table.options.task
+    hint = "; for real values, give --task regression" if is_guessed else ""
+    yield (
+        f"  predicting {table.plan.target_name!r} ({len(counts):,} classes{hint}): "
+        + listing(shown, str, most=30)
+    )
+    if alike := lookalikes(counts):
+        yield f"Warning: these labels look alike, but are separate classes: {listing(alike)}"
+    if marks := [str(label) for label in counts if str(label).casefold() in MISSING_LABEL]:
+        yield f"Warning: {listing(marks)} is a class; if it marks a gap, give --skip-unlabelled"
 
 
 def lookalikes(labels: Iterable[Any]) -> list[str]:

@@ -125,6 +125,32 @@ def test_a_file_without_a_header_is_lined_up_around_ignored_columns():
         assert table(f"predict m.h5 {file}").equals(expected)
 
 
+def test_rows_without_a_label():
+    X, y = MESSY
+    X.assign(y=y.mask(y.index % 10 == 0, "NA")).to_csv("gaps.csv", index=False)
+    assert "'NA' is a class" in run("convert gaps.csv -o gaps.h5").stderr
+    result = run(f"train gaps.csv --test gaps.csv --skip-unlabelled -o m.h5 {QUICK}")
+    assert "270 rows" in result.stderr and result.stderr.count("left out 30 ") == 2
+    assert len(table("predict m.h5 gaps.csv")) == 300
+    assert len(workflow.read_for_model(load("m.h5"), Path("gaps.csv"))[1]) == 270
+
+
+def test_a_model_follows_dates_however_they_are_saved():
+    days = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=100), "y": np.arange(100) / 2})
+    days.to_csv("all.csv", index=False, date_format="%d/%m/%Y")
+    days[:9].to_csv("few.csv", index=False, date_format="%d/%m/%Y")
+    days.to_excel("all.xlsx", index=False)
+    assert "1 dates, day first" in run(f"train all.csv --test few.csv -o m.h5 {QUICK}").stderr
+    assert_same_model(
+        load("m.h5"), quick("regression").fit(days[["day"]], days["y"]), days[["day"]]
+    )
+    expected = load("m.h5").predict(days[["day"]]).tolist()
+    assert table("predict m.h5 all.xlsx")["prediction"].tolist() == pytest.approx(expected)
+    assert "--day-first" in run("predict m.h5 few.csv", status=1).stderr
+    printed = table("predict m.h5 few.csv --day-first")["prediction"]
+    assert printed.tolist() == pytest.approx(expected[:9])
+
+
 def test_one_archive_for_training_and_testing():
     X, y = problem("auto")
     np.savez("both.npz", a=X, b=X, ya=y, yb=y + 10)

@@ -27,5 +27,5 @@ def rows_of(X):
 
 def set_block_size(monkeypatch, size):
     """Make small files behave like large ones."""
-    for module in ("source", "delimited", "libsvm"):
+    for module in ("source", "delimited", "lines"):
         monkeypatch.setattr(f"sbbgpu.tables.formats.{module}.BLOCK_SIZE", size)

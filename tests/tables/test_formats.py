@@ -1,5 +1,6 @@
 """One table in every format, and what is particular to each."""
 
+import datetime
 import gzip
 import os
 import threading
@@ -105,6 +106,7 @@ def test_a_pipe(path):
 def test_parquet_types(path):
     columns = {
         "day": pd.to_datetime(["1970-01-02", None], utc=True),
+        "hour": [datetime.time(1), None],
         "flag": [True, False],
         "code": pd.Categorical(["1", "2"]),
         "region": ["NA", "?"],
@@ -114,7 +116,7 @@ def test_parquet_types(path):
     }
     pd.DataFrame(columns).to_parquet(path)
     read, y = read_training_table(path, ignore=["list"])
-    assert rows_of(read) == [[86400, 1, "1", "NA", 1.5], [None, 0, "2", None, None]]
+    assert rows_of(read) == [[86400, 3600, 1, "1", "NA", 1.5], [None, None, 0, "2", None, None]]
     assert y.tolist() == ["True", "False"]
     with pytest.raises(ValueError, match="column 'list' holds list"):
         read_training_table(path)
@@ -167,6 +169,22 @@ def test_arff_dialects(tmp_path):
     assert (rows_of(read), y.tolist()) == ([[1.5, "2", 2020], [None] * 3], ["a b", "c"])
 
 
+@pytest.mark.parametrize("row", ["{}, {}, {}", "{{0 {}, 1 {},2 {}}}"])
+def test_arff_quotes_and_escapes(path, row):
+    labels = {r"'a, \'b\''": "a, 'b'", '"c,d\'s"': "c,d's", r"'5\%\t\u00e9'": "5%\té", "e": "e"}
+    head = "@relation r\n@attribute n real\n@attribute m real\n"
+    head += "@attribute y {" + " , ".join(labels) + "}\n@data\n"
+    path.write_text(head + "".join(row.format(1, "?", label) + "\n" for label in labels))
+    read, y = read_training_table(path)
+    assert (rows_of(read), list(y)) == ([[1, None]] * 4, list(labels.values()))
+
+
+def test_libsvm_dialects(path):
+    path.write_text("+1 qid:3 1:.5\t 3:-1e1 # note\r\n-1\r\n\r\n-1\t2:+4\r\n")
+    read, y = read_training_table(path)
+    assert (rows_of(read), list(y)) == ([[0.5, 0, -10], [0] * 3, [0, 4, 0]], ["+1", "-1", "-1"])
+
+
 def test_words_in_a_sparse_arff_become_indicators(path):
     head = (
         "@relation r\n@attribute hue {red,green,blue}\n@attribute n real\n@attribute y {no,yes}\n"
@@ -190,10 +208,17 @@ def test_libsvm_need_not_mention_the_indices_of_a_model(path, names, row):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (_HEAD + "1,2,3,0\n1,2,3,7\n", "7 not found .* line 9"),
+        (_HEAD + "1,2,3,0\n1,2,3,7\n", "line 9: '7' is not among the declared values of 'y'"),
         (_HEAD + "1,2,3,0\n1,2,0\n", "line 9"),
         (_HEAD + "1,2,3,0\n1,two,3,0\n", "line 9: numeric column 'b' holds 'two'"),
         (_HEAD + "{0 1}\n{1 two}\n", "line 9"),
+        (_HEAD + "{0 1}\n{4 1}\n", "line 9: .* indices below 4"),
+        (_HEAD + "{0 1}\n{1 1, 1 2}\n", "line 9: .* distinct indices"),
+        (_HEAD + "{0 1}\n{3 7}\n", "line 9: '7' is not among"),
+        (_HEAD + "{0 1}\n1,2,3,0\n", "line 9: expected '{index value"),
+        (_HEAD + "1,2,3,'0\n", "line 8: .* unclosed quote"),
+        ("1 1:2\n1 3:2 2:1\n", "line 2: .* rising indices"),
+        ("1 1:2\n" * 3 + "1 1:2 3\n", "line 4"),
         (_HEAD, "no data rows"),
         ("@relation r\n@attribute bag relational\n@data\n", "line 2"),
         ("1 1:2\n" * 5 + "\n1 1:two\n1 1:2\n", "line 7"),

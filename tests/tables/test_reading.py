@@ -37,6 +37,8 @@ SAME_TABLE = {
     "padded title": "Survey,,,\n,,,\n" + PLAIN,
     "empty rows": PLAIN.replace("\n45", "\n  \n,,,\n45") + "\n\n",
     "trailing separators": PLAIN.replace("\n", ",\n"),
+    "padded quotes": PLAIN.replace(",EU", ', "EU"'),
+    "doubled line ends": PLAIN.replace("\n", "\r\r\n"),
     "NA among numbers": PLAIN.replace("?", "NA"),
 }
 
@@ -91,7 +93,7 @@ def test_labels_keep_their_spelling(write, labels):
 
 
 @pytest.mark.parametrize(
-    "cells", [["2", "4", "more"], ["2024_01", "2024_02"], ["True", "False"], ["03.02.2024"]]
+    "cells", [["2", "4", "more"], ["2024_01", "2024_02"], ["True", "False"], ["1.2.10", "2012-13"]]
 )
 def test_categories_that_resemble_numbers_stay_text(write, cells):
     X, _ = read_training_table(write("x,y\n" + "".join(f"{cell},1\n" for cell in cells * 4)))
@@ -214,6 +216,22 @@ def test_random_tables_round_trip(tmp_path, seed, monkeypatch):
     assert (rows_of(X), list(y)) == (rows, labels)
 
 
+@pytest.mark.parametrize("block_size", [20, 10**6])
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [(["1", "NA", "None", "2"], [1, 2]), (["a", "null", "?", "None"], ["a", "None"])],
+)
+def test_rows_without_a_label_are_skipped_on_request(
+    write, monkeypatch, block_size, labels, expected
+):
+    set_block_size(monkeypatch, block_size)
+    rows = "".join(f"{i},{label}\n" for i, label in enumerate(labels))
+    X, y = read_training_table(write("x,y\n" + rows * 3), skip_unlabelled=True)
+    assert (rows_of(X), list(y)) == ([[0], [3]] * 3, expected * 3)
+    with pytest.raises(ValueError, match="no row has a label"):
+        read_training_table(write("x,y\n1,\n2,?\n"), skip_unlabelled=True)
+
+
 def test_quick_start_sample():
     folder = Path(__file__).parents[2] / "data"
     X, y = read_training_table(folder / "breast_cancer_train.csv")
@@ -282,6 +300,8 @@ def test_a_numeric_column_of_a_model_may_be_spelled_as_booleans(write):
         ([f"{i}.5" for i in range(10)], [f"{i}.5" for i in range(10)]),
         ([*range(0, 90, 3)], [*map(float, range(0, 90, 3))]),
         ([*range(40, 70)], [*map(float, range(40, 70))]),
+        ([*range(12, 40)] * 8, [*map(float, range(12, 40))] * 8),
+        ([*range(65, 91)] * 10, [*range(65, 91)] * 10),
         ([*range(1, 31)], [*range(1, 31)]),
         ([*range(30)] * 3, [*range(30)] * 3),
     ],

@@ -1,18 +1,28 @@
 """CSV and its relatives. CleverCSV finds the separator; Arrow or `csv` splits the lines."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, compress, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
+from sbbgpu.tables.cells import matches
 from sbbgpu.tables.formats.layout import SAMPLE_ROWS, find_layout
-from sbbgpu.tables.formats.source import BLOCK_SIZE, Block, Options, Source, open_text
+from sbbgpu.tables.formats.source import (
+    BLOCK_SIZE,
+    Block,
+    Options,
+    Source,
+    open_text,
+    split_columns,
+)
 
 _SEPARATORS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe", " ": "space"}
 _DECIMAL_COMMA = re.compile(r'(?<![^\s;|"])[-+]?\d+,\d+([eE][-+]?\d+)?(?![^\s;|"])')
@@ -30,8 +40,8 @@ def open_delimited(path: Path, options: Options) -> Source:
     def read() -> Iterator[Block]:
         with open_text(path, options) as file:
             line = 1 + sum(1 for _ in islice(file, start - 1))
-            while chunk := file.readlines(BLOCK_SIZE):
-                block, line = _read_block(chunk, file, separator, line, len(names))
+            while text := file.read(BLOCK_SIZE) + file.readline():
+                block, line = _read_block(text, file, separator, line, len(names))
                 yield block
 
     form = f"{_SEPARATORS[separator]}-separated text with{'' if any(names) else 'out'} a header"
@@ -67,16 +77,15 @@ def _split(lines: Iterable[str], separator: str, line: int) -> Iterator[tuple[in
 
 
 def _read_block(
-    chunk: list[str], rest: IO[str], separator: str, line: int, width: int
+    text: str, rest: IO[str], separator: str, line: int, width: int
 ) -> tuple[Block, int]:
-    """The rows that start in `chunk`, and the number of the first line left in `rest`."""
-    end = line + len(chunk)
-    is_row = [bool(text.strip(separator + ' "\t\r\n')) for text in chunk]
-    columns = _split_plain(chunk, is_row, separator, width)
-    if columns:
-        return Block(np.arange(line, end)[is_row], dict(enumerate(columns))), end
-    places, cells = [], []
-    for first, after, row in _split(chain(chunk, rest), separator, line):
+    """The rows that start in `text`, and the number of the first line left in `rest`."""
+    if columns := _split_plain(text, separator, width):
+        end = line + len(columns[0])
+        return Block(np.arange(line, end), dict(enumerate(columns))).keep(_is_filled(columns)), end
+    lines = _lines(text)
+    places, cells, end = [], [], line + len(lines)
+    for first, after, row in _split(chain(lines, rest), separator, line):
         if len(row) != width:
             raise ValueError(f"line {first}: expected {width} fields, but found {len(row)}")
         places.append(first)
@@ -84,33 +93,54 @@ def _read_block(
         if after >= end:
             end = after
             break
-    flat = pa.array(cells, pa.string())
-    columns = [flat.take(np.arange(i, len(flat), width)) for i in range(width)]
+    columns = split_columns(pa.array(cells, pa.string()), width)
     return Block(np.array(places), dict(enumerate(columns))), end
 
 
-def _split_plain(
-    chunk: list[str], is_row: list[bool], separator: str, width: int
-) -> list[pa.Array] | None:
-    """Arrow's faster way. None for faulty rows, and for quotes that it would read differently."""
-    rows = list(compress(chunk, is_row))
-    text = "".join(rows)
-    if '"' in text and (separator == " " or ' "' in text or any(s.count('"') % 2 for s in chunk)):
-        return None
+def _lines(text: str) -> list[str]:
+    return io.StringIO(text, newline="").readlines()
+
+
+def _split_plain(text: str, separator: str, width: int) -> list[pa.Array] | None:
+    """Arrow's faster way, where each line is a row. None for faulty rows and unusual quotes."""
+    has_quotes = '"' in text
+    if has_quotes:
+        last_line = text[text.rfind("\n", 0, -1) + 1 :]
+        if separator == " " or last_line.count('"') % 2 or _has_padded_quote(text, separator):
+            return None
     if separator == " ":
-        text = "\n".join(map(str.strip, rows))
+        text = "".join(f"{line.strip()}\n" for line in _lines(text))
         while "  " in text:
             text = text.replace("  ", " ")
-    names, data = list(map(str, range(width))), pa.py_buffer(text.encode())
+    names, data = list(map(str, range(width))), text.encode()
     try:
         table = pyarrow.csv.read_csv(
-            data,
+            pa.py_buffer(data),
             pyarrow.csv.ReadOptions(
                 column_names=names, block_size=len(data) + 1, use_threads=False
             ),
-            pyarrow.csv.ParseOptions(delimiter=separator),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+            ),
         )
     except pa.ArrowInvalid:
         return None
-    return [c.combine_chunks() for c in table.columns] if len(table) == len(rows) else None
+    if has_quotes and len(table) != data.count(b"\n", 0, -1) + 1:
+        return None
+    return table.combine_chunks().to_batches()[0].columns
+
+
+def _has_padded_quote(text: str, separator: str) -> bool:
+    """Whether spaces come before a cell's opening quote, which Arrow then takes for text."""
+    return matches(pa.array([text]), f'(?s)(.*[{separator}\r\n])? +".*').true_count > 0
+
+
+def _is_filled(columns: list[pa.Array]) -> np.ndarray:
+    """Which rows hold more than spaces. The first column usually settles it."""
+    is_filled = np.zeros(len(columns[0]), bool)
+    for column in columns:
+        is_filled |= pc.binary_length(pc.utf8_trim_whitespace(column)).to_numpy() > 0
+        if is_filled.all():
+            break
+    return is_filled

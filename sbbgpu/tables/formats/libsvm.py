@@ -1,6 +1,5 @@
-"""libsvm (SVMlight) files, read by scikit-learn a block at a time. They stay sparse."""
+"""libsvm (SVMlight) files, read by Arrow a block at a time. They stay sparse."""
 
-import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,12 +7,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 from scipy import sparse
 
 from sbbgpu.tables.formats.arrays import MAX_COLUMNS
-from sbbgpu.tables.formats.source import BLOCK_SIZE, Block, Options, Source, open_text
+from sbbgpu.tables.formats.lines import line_chunks, parse_lines
+from sbbgpu.tables.formats.source import Block, Options, Source
 
 _NAME = re.compile(r"f\d+")
+_QUERY = re.compile(r"^ *qid:\S+")
 
 
 def open_libsvm(path: Path, options: Options) -> Source:
@@ -35,36 +37,41 @@ def open_libsvm(path: Path, options: Options) -> Source:
     elif last - first >= len(names):
         raise ValueError(f"it has {last - first + 1:,} features, but the model has {len(names):,}")
 
+    def parse(lines: list[str]) -> tuple[dict[int, pa.Array], Any]:
+        try:
+            return _parse(lines, 1 - first, 1 + len(names))
+        except ValueError:
+            raise ValueError("expected 'label index:value ...', with rising indices") from None
+
     def read() -> Iterator[Block]:
-        for places, lines in _chunks(path, options):
-            X = _parse(places, lines)
-            arrays = (X.data, X.indices + (1 - first), X.indptr)
-            labels = pa.array([line.split(maxsplit=1)[0] for line in lines])
-            yield Block(places, {0: labels}, sparse.csr_array(arrays, (len(lines), 1 + len(names))))
+        return (parse_lines(parse, *chunk) for chunk in _chunks(path, options))
 
     return Source("libsvm", [options.model_target or "label", *names], read, target=0, unit="line")
 
 
 def _chunks(path: Path, options: Options) -> Iterator[tuple[np.ndarray, list[str]]]:
-    """The lines that hold a row, without comments, and their numbers."""
-    with open_text(path, options) as file:
-        start = 1
-        while chunk := file.readlines(BLOCK_SIZE):
-            lines = [line.partition("#")[0].strip() for line in chunk]
-            if any(lines):
-                yield start + np.flatnonzero([*map(bool, lines)]), [*filter(None, lines)]
-            start += len(chunk)
+    return line_chunks(path, options, lambda line: line.partition("#")[0].strip())
 
 
-def _parse(places: np.ndarray, lines: list[str]) -> Any:
-    from sklearn.datasets import load_svmlight_file
-
-    try:
-        return load_svmlight_file(io.BytesIO("\n".join(lines).encode()), zero_based=True)[0]
-    except ValueError as error:
-        if len(lines) == 1:
-            raise ValueError(f"line {places[0]} is not 'label index:value ...': {error}") from None
-        half = len(lines) // 2  # Halving finds the faulty line.
-        _parse(places[:half], lines[:half])
-        _parse(places[half:], lines[half:])
-        raise
+def _parse(lines: list[str], shift: int, width: int) -> tuple[dict[int, pa.Array], Any]:
+    """With a pair on each line, the features are CSV whose separator is a colon."""
+    rows = [line.replace("\t", " ").partition(" ") for line in lines]
+    labels = pa.array([label for label, _, _ in rows])
+    features = [_QUERY.sub("", rest) if "q" in rest else rest for _, _, rest in rows]
+    labels.cast(pa.float64())  # refuses lists of labels
+    text = " ".join(["index:value", *features]).replace(" ", "\n").encode()
+    pairs = pyarrow.csv.read_csv(
+        pa.py_buffer(text),
+        pyarrow.csv.ReadOptions(use_threads=False),
+        pyarrow.csv.ParseOptions(delimiter=":", quote_char=False),
+        pyarrow.csv.ConvertOptions(
+            column_types={"index": pa.uint32(), "value": pa.float64()}, null_values=[]
+        ),
+    )
+    indices = pairs["index"].to_numpy().astype(np.int64) + shift
+    ends = np.cumsum([0, *(row.count(":") for row in features)])
+    X = sparse.csr_array((np.array(pairs["value"]), indices, ends), (len(lines), width))
+    X.check_format()
+    if not X.has_canonical_format:
+        raise ValueError("the indices do not rise")
+    return {0: labels}, X

@@ -1,10 +1,10 @@
 """`Source`: a file of any format as blocks of rows, before its columns are interpreted."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 from unicodedata import normalize
@@ -13,6 +13,8 @@ import numpy as np
 import pyarrow as pa
 from pandas.io.common import get_handle
 from scipy import sparse
+
+from sbbgpu.tables.cells import has_label, plain_columns
 
 BLOCK_SIZE = 1 << 23  # about this many bytes of a file are handled at a time
 _N_PROBES, _PROBE_ROWS = 32, 64
@@ -24,12 +26,14 @@ class Options:
 
     target: str | None = None
     has_target: bool = True
+    skip_unlabelled: bool = False
     task: str | None = None
     columns: Sequence[str] = ()
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
     dataset: str | None = None
     header: bool | None = None
+    day_first: bool | None = None
     encoding: str = "utf-8-sig"
     # When the file is read for a model, the names that the model knows:
     model_columns: Sequence[str] = ()
@@ -44,12 +48,30 @@ class Block:
     places: np.ndarray  # each row's line or number in the file, from 1
     cells: dict[int, pa.Array]  # A dictionary array is a column declared to hold categories.
     matrix: Any = None  # numbers, as an array or a CSR matrix
+    _plain: dict[int, np.ndarray | None] = field(default_factory=dict)
 
     def column(self, position: int) -> pa.Array:
         if position in self.cells:
             return self.cells[position]
         values = self.matrix[:, [position]]
         return pa.array((values.toarray() if sparse.issparse(values) else values).ravel())
+
+    def plain(self, positions: Iterable[int]) -> dict[int, np.ndarray]:
+        """The values of those columns that spell out nothing but numbers. Each is parsed once."""
+        texts = [i for i in positions if i in self.cells and self.cells[i].type == pa.string()]
+        new = [i for i in texts if i not in self._plain]
+        self._plain.update(zip(new, plain_columns([self.cells[i] for i in new]), strict=True))
+        return {i: values for i in texts if (values := self._plain[i]) is not None}
+
+    def keep(self, is_kept: np.ndarray) -> "Block":
+        if is_kept.all():
+            return self
+        cells = {i: column.filter(is_kept) for i, column in self.cells.items()}
+        matrix = None if self.matrix is None else self.matrix[is_kept]
+        return Block(self.places[is_kept], cells, matrix)
+
+    def labelled(self, target: int) -> "Block":
+        return self.keep(has_label(self.column(target)))
 
 
 @dataclass
@@ -67,11 +89,13 @@ class Source:
     n_rows: int = 0
     cut: Callable[[int, int, bool], Block] | None = None
     scratch: list[Any] = field(default_factory=list)  # temporary files that must outlive reading
+    _rest: Iterator[Block] | None = None  # the blocks after the head, until they are read
 
     @cached_property
     def head(self) -> list[Block]:
         """The first two blocks, which are all of a small file."""
-        if head := list(islice(self._filled_blocks(), 2)):
+        self._rest = self._filled_blocks()
+        if head := list(islice(self._rest, 2)):
             return head
         raise ValueError("the file has no data rows")
 
@@ -85,7 +109,10 @@ class Source:
                 yield self.cut(max(start, stop - min(step, _PROBE_ROWS)), stop, False)
 
     def blocks(self) -> Iterator[Block]:
-        return iter(self.head) if len(self.head) == 1 else self._filled_blocks()
+        if len(self.head) == 1:
+            return iter(self.head)
+        rest, self._rest = self._rest, None
+        return chain(self.head, rest) if rest else self._filled_blocks()
 
     def _filled_blocks(self) -> Iterator[Block]:
         return (block for block in self.read() if len(block.places))
@@ -105,6 +132,13 @@ def cut_up(
 def block_rows(n_columns: float) -> int:
     """How many rows make a block. Each column has a fixed cost, so wide blocks are larger."""
     return int(max(1, BLOCK_SIZE / 8 / max(8, n_columns), min(256, BLOCK_SIZE / 2 / n_columns)))
+
+
+def split_columns(cells: pa.Array, width: int) -> list[pa.Array]:
+    """The columns of cells that are listed row by row."""
+    n_rows = len(cells) // width
+    by_column = cells.take(np.arange(len(cells)).reshape(n_rows, width).T.ravel())
+    return [by_column.slice(i * n_rows, n_rows) for i in range(width)]
 
 
 @contextmanager

@@ -56,7 +56,10 @@ def open_workbook(path: Path, options: Options) -> Source:
         sheets = book.sheet_names
         if options.dataset is not None and options.dataset not in sheets:
             raise ValueError(f"no sheet {options.dataset!r}; the sheets are {listing(sheets)}")
-        candidates = map(book.get_sheet_by_name, [options.dataset] if options.dataset else sheets)
+        candidates = (
+            book.get_sheet_by_name(name, load_merged_cells=False)
+            for name in ([options.dataset] if options.dataset else sheets)
+        )
         sheet = max(candidates, key=lambda sheet: sheet.height * sheet.width)
     except python_calamine.CalamineError as error:
         raise ValueError(f"cannot read the workbook: {error}") from None
