@@ -71,9 +71,9 @@ class Model:
     def run(self, X: Any, device: str, n_jobs: int | None) -> np.ndarray:
         """Scores (outputs, rows) or choices (1, rows), from the result of `Columns.to_numbers`."""
         features, n_rows, is_stack = self.used_features, X.shape[0], isinstance(self.form, Stack)
-        backend = cast(LocalBackend, choose_backend(device, n_jobs, X))
-        if is_stack and n_rows <= _FEW_ROWS and backend.name == "cpu":
+        if is_stack and n_rows <= _FEW_ROWS and device in ("auto", "cpu"):
             return self._row_program.run(features.compute(X).T)
+        backend = cast(LocalBackend, choose_backend(device, n_jobs, X))
         if backend.name not in self._tapes:
             self._tapes[backend.name] = backend.lower(self.jobs)
         tape = self._tapes[backend.name]

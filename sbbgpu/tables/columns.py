@@ -19,7 +19,7 @@ UNSEEN = -1.0  # the code of a category that training did not have
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATES = {"date", "datetime"}
 _LARGEST = float(np.finfo(np.float32).max)
-_FEW_CELLS = 4096  # up to here, a loop over cells costs less than pandas does for each column
+_FEW_CELLS = 1024  # up to here, a loop over cells costs less than pandas does for each column
 
 
 def as_frame(X: Any) -> pd.DataFrame | None:
@@ -39,16 +39,31 @@ def float_type(dtypes: Iterable[Any]) -> type:
 
 
 @jit
-def _exceeds_float32(values: np.ndarray) -> bool:
+def _has_large(values: np.ndarray) -> bool:
     found = False
     for i in range(len(values)):
         found |= abs(values[i]) > np.float32(_LARGEST)
     return found
 
 
+def _exceeds_float32(values: np.ndarray) -> bool:
+    """One pass in the order of memory, whatever the layout."""
+    pieces: Any = np.nditer(
+        values,
+        ["external_loop", "buffered", "grow_inner", "zerosize_ok"],
+        [["readonly", "contig", "aligned"]],
+        np.float32 if values.dtype == np.float32 else np.float64,
+        casting="same_kind",
+    )
+    return any(map(_has_large, pieces))
+
+
 def _factorize(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Codes (-1 where missing) and their spellings. 2.0 and 2 are the same category."""
     try:
+        if isinstance(column.dtype, pd.StringDtype):
+            codes, values = column.array.factorize()
+            return codes, values.to_numpy().tolist()
         codes, values = pd.factorize(column)
     except TypeError as error:
         raise ValueError(f"column {column.name!r} must hold single values: {error}") from None
@@ -61,12 +76,22 @@ def _spell(value: object) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
+def _code(cell: object, codes: dict[str, int]) -> float:
+    if cell is None or cell != cell:
+        return np.nan
+    if isinstance(cell, float):
+        raise ValueError("its spelling depends on the column's type")
+    return codes.get(str(cell), UNSEEN)
+
+
 def _is_text(column: pd.Series) -> bool:
     return infer_dtype(column) not in _NUMERIC | _DATES and column.dtype.kind not in "mM"
 
 
 def _numbers(column: pd.Series) -> np.ndarray:
     """A time becomes seconds since 1970."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return column.to_numpy()
     if column.dtype == object and infer_dtype(column) in _DATES:
         column = pd.to_datetime(column, utc=True)
     if column.dtype.kind in "mM":
@@ -121,8 +146,7 @@ class Columns:
         """The same table as a float array or sparse matrix, with NaN where a value is missing."""
         if isinstance(X, pd.DataFrame):
             X = self._frame_numbers(X)
-        values = (X if isinstance(X, np.ndarray) else X.data).ravel("K")
-        if _exceeds_float32(values if values.dtype == np.float32 else np.asarray(values, float)):
+        if _exceeds_float32(X if isinstance(X, np.ndarray) else X.data):
             row, column = (int(at[0]) for at in (abs(X) > _LARGEST).nonzero())
             raise ValueError(
                 f"column {self.names[column]!r} holds infinity or a value too large for float32, "
@@ -155,12 +179,9 @@ class Columns:
     def _plain_cells(self, cells: np.ndarray) -> np.ndarray:
         """Convert cells one by one. Raises ValueError for any but Python's own text and numbers."""
         if not set(map(type, cells.flat)) <= {str, int, float, bool, type(None)}:
-            raise ValueError
+            raise ValueError("not plain")
         for i, codes in self._codes.items():
-            cells[:, i] = [
-                np.nan if cell is None or cell != cell else codes.get(_spell(cell), UNSEEN)
-                for cell in cells[:, i].tolist()
-            ]
+            cells[:, i] = [_code(cell, codes) for cell in cells[:, i].tolist()]
         return cells.astype(np.float64)
 
     @cached_property
