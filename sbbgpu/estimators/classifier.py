@@ -86,8 +86,9 @@ class SBBClassifier(ClassifierMixin, ThesisSBB, StreamSBB):
     def _to_probabilities(self, results: np.ndarray) -> np.ndarray:
         if self._chooses:
             return (np.arange(len(self.classes_)) == results.T).astype(np.float64)
-        # SciPy's softmax is slow on one row.
-        odds = np.exp(np.subtract(results, np.maximum.reduce(results), dtype=float).T, order="C")
+        scores = results.astype(np.float64)  # SciPy's softmax is slow on one row
+        scores -= np.maximum.reduce(scores)
+        odds = np.exp(scores.T, order="C")
         odds /= np.add.reduce(odds, axis=1, keepdims=True)
         return odds
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sbbgpu.estimators.inputs import as_rows, checked, is_one_part, to_numbers
+from sbbgpu.estimators.inputs import as_rows, checked, is_small_array, to_numbers
 from sbbgpu.estimators.parameters import Parameters
 from sbbgpu.evolution.front import FrontPoint
 from sbbgpu.models.container import write_container
@@ -143,7 +143,9 @@ class FittedSBB(Readable, Parameters):
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
 
-        def run(part: Any) -> np.ndarray:
-            return finish(self.model_.run(self._part_to_numbers(part), self.device, self.n_jobs))
+        def run(numbers: Any) -> np.ndarray:
+            return finish(self.model_.run(numbers, self.device, self.n_jobs))
 
-        return run(X) if is_one_part(X) else join(as_rows(X).map(run))
+        if is_small_array(X) and self._has_same_columns(X) and not self.columns_.categories:
+            return run(self.columns_.to_numbers(X))
+        return join(as_rows(X).map(lambda part: run(self._part_to_numbers(part))))

@@ -10,7 +10,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import column_or_1d
 
 from sbbgpu.backends.evaluator import relative_weights
-from sbbgpu.tables.columns import Columns, as_frame, float_type
+from sbbgpu.tables.columns import FLOATS, Columns, as_frame, float_type
 from sbbgpu.tables.rows import BATCH_VALUES, Rows, Sliced
 
 
@@ -35,9 +35,10 @@ def as_rows(X: Any, client: Any = None) -> Rows:
     return Sliced(_as_floats(X))
 
 
-def is_one_part(X: Any) -> bool:
-    """Whether `X` is an array that is small enough to skip `as_rows`."""
-    return type(X) is np.ndarray and X.size <= BATCH_VALUES
+def is_small_array(X: Any) -> bool:
+    """Whether `X` needs neither `as_rows` nor `checked`."""
+    is_matrix = type(X) is np.ndarray and X.ndim == 2
+    return is_matrix and 0 < X.size <= BATCH_VALUES and X.dtype in FLOATS
 
 
 def checked(part: Any) -> Any:
@@ -54,9 +55,7 @@ def to_numbers(columns: Columns, part: Any) -> Any:
 def _as_floats(X: Any) -> Any:
     values = np.asarray(X) if isinstance(X, list) else X
     if _is_matrix(values):  # spares small calls the cost of `check_array`
-        if values.dtype in (np.float64, np.float32):
-            return values
-        return values.astype(float_type([values.dtype]))
+        return values if values.dtype in FLOATS else values.astype(float_type([values.dtype]))
     is_typed = isinstance(X, np.ndarray) or sparse.issparse(X)
     dtype = float_type([X.dtype]) if is_typed else np.float64
     try:

@@ -16,6 +16,7 @@ from pandas.api.types import infer_dtype
 from sbbgpu.jit import jit
 
 UNSEEN = -1.0  # the code of a category that training did not have
+FLOATS = (np.dtype(np.float64), np.dtype(np.float32))  # what compiled code reads
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATES = {"date", "datetime"}
 _LARGEST = float(np.finfo(np.float32).max)
@@ -47,15 +48,10 @@ def _has_large(values: np.ndarray) -> bool:
 
 
 def _exceeds_float32(values: np.ndarray) -> bool:
-    """One pass in the order of memory, whatever the layout."""
-    pieces: Any = np.nditer(
-        values,
-        ["external_loop", "buffered", "grow_inner", "zerosize_ok"],
-        [["readonly", "contig", "aligned"]],
-        np.float32 if values.dtype == np.float32 else np.float64,
-        casting="same_kind",
-    )
-    return any(map(_has_large, pieces))
+    if values.flags.forc and values.dtype in FLOATS:
+        return _has_large(values.ravel("K"))
+    flags: Any = ["external_loop", "buffered", "grow_inner", "zerosize_ok"], ["readonly", "contig"]
+    return any(map(_has_large, np.nditer(values, *flags, float, casting="same_kind")))
 
 
 def _factorize(column: pd.Series) -> tuple[np.ndarray, list[str]]:

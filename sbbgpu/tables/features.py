@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 from sbbgpu.jit import jit
 from sbbgpu.programs.llvm import apply_operator, clean_scalar
 from sbbgpu.programs.operators import OPCODES
+from sbbgpu.tables.columns import FLOATS
 
 # With z = (value - center) / spread, where a missing value is `fill`:
 SCALED = 0  # z
@@ -132,7 +133,7 @@ class Features:
             narrow._fill_dense(block, table, start - rows.start)
 
     def _fill_dense(self, X: np.ndarray, table: np.ndarray, offset: int) -> None:
-        if X.dtype != np.float64 and X.dtype != np.float32:
+        if X.dtype not in FLOATS:
             X = X.astype(np.float64)
         layout = (X.ctypes.data, len(X), *X.strides, X.itemsize)
         _compute(layout, self._plan, self.rates, table, offset)
