@@ -30,6 +30,18 @@ def test_heavy_libraries_load_only_when_needed(script, absent):
     assert "sbbgpu" in loaded and not absent.intersection(loaded)
 
 
+def test_a_command_defers_scipy_stats_and_a_file_that_is_no_model_ends_cleanly():
+    script = (
+        "import atexit, sys; from sbbgpu.cli import run;"
+        "atexit.register(lambda: print(sys.modules['scipy.stats'].rankdata([5, 2])));"
+        "atexit.register(lambda: print('scipy.optimize' in sys.modules)); run()"
+    )
+    command = [sys.executable, "-c", script, "explain", "README.md"]
+    result = subprocess.run(command, cwd=ROOT, text=True, capture_output=True)
+    assert result.returncode == 1 and "not an HDF5 file" in result.stderr
+    assert result.stdout.splitlines() == ["False", "[2. 1.]"]
+
+
 def test_the_public_names():
     assert [getattr(sbbgpu, name).__name__ for name in dir(sbbgpu)] == sorted(sbbgpu.__all__)
     assert not hasattr(sbbgpu, "Evaluators")

@@ -23,7 +23,7 @@ class _Deferred(ModuleType):
 
 def run() -> None:
     """The process's entry point, which can cut corners that a library must not."""
-    gc.set_threshold(200_000)  # collecting among the libraries' objects costs 0.5 s
+    gc.set_threshold(1_000_000)  # collecting among the libraries' objects costs 0.5 s
     # scikit-learn spends as long on this import, which few commands use.
     sys.modules.setdefault("scipy.stats", _Deferred("scipy.stats"))
     try:

@@ -33,7 +33,7 @@ def finish_run(results: dict[str, Any], as_json: bool) -> None:
         sys.exit(_INTERRUPTED)
 
 
-class _Commands(click.Group):
+class _Command(click.Command):
     """Reports a user's mistake in a line, and says why the first run is slow."""
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -49,7 +49,10 @@ class _Commands(click.Group):
             raise click.ClickException(str(error) or "out of memory") from None
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="sbbgpu")
 def main() -> None:
     """Symbiotic Bid-Based genetic programming on SIMD CPUs and CUDA GPUs."""
+
+
+main.command_class = _Command

@@ -39,13 +39,14 @@ def write_container(path: Path, document: Any, arrays: Mapping[str, np.ndarray])
 
 def read_container(path: Path) -> tuple[Any, dict[str, np.ndarray]]:
     """Raises OSError if the file cannot be opened, and ValueError if it is not a sound one."""
-    with path.open("rb") as stream:
-        try:
-            with h5py.File(stream, "r") as file:
-                arrays = _read_arrays(file, path.stat().st_size * MAX_EXPANSION)
-            return json.loads(arrays.pop(_DOCUMENT).tobytes()), arrays
-        except (OSError, KeyError, RuntimeError, TypeError, OverflowError) as error:
-            raise ValueError(f"it is damaged, or not an HDF5 file ({error})") from None
+    path.open("rb").close()
+    try:
+        # By its name: given a file object that it fails to read, HDF5 can crash Python at exit.
+        with h5py.File(path, "r") as file:
+            arrays = _read_arrays(file, path.stat().st_size * MAX_EXPANSION)
+        return json.loads(arrays.pop(_DOCUMENT).tobytes()), arrays
+    except (OSError, KeyError, RuntimeError, TypeError, OverflowError) as error:
+        raise ValueError(f"it is damaged, or not an HDF5 file ({error})") from None
 
 
 def _read_arrays(file: h5py.File, room: int) -> dict[str, np.ndarray]:

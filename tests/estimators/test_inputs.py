@@ -79,6 +79,7 @@ def test_a_text_column_with_many_categories():
         (lambda X: X.assign(colour=[["red"]] * len(X)), "column 'colour'"),
         (lambda X: X.drop(columns="age"), "missing:\n- age"),
         (lambda X: X[:0], "empty"),
+        (lambda X: X.to_numpy(), "pass text columns in a data frame"),
         (lambda X: np.zeros((3, 3)), "must be a data frame"),
     ],
 )
@@ -120,6 +121,24 @@ def test_chunks_do_not_change_predictions(kind, monkeypatch):
     monkeypatch.setattr(features, "BLOCK_VALUES", 30)
     for same in (X, np.asfortranarray(X), np.repeat(X, 2, axis=1)[:, ::2], sparse.csr_array(X)):
         np.testing.assert_array_equal(outputs(model, same), expected)
+
+
+def test_a_row_alone_gets_its_answer_in_a_batch(kind):
+    X, y = problem(kind)
+    model, X = quick(kind).fit(X, y), X[:30]
+    expected = outputs(model, X)
+    for convert in (np.asarray, np.ndarray.tolist, sparse.csr_array):
+        parts = [outputs(model, convert(part)) for part in np.split(X, [1, 2, 5, 9])]
+        np.testing.assert_array_equal(np.concatenate(parts), expected)
+
+
+def test_repeated_and_unsorted_entries_of_a_sparse_matrix_add_up():
+    X, y = problem("regression")
+    model, n_columns = quick("regression").fit(X, y), X.shape[1]
+    columns = np.tile(np.arange(n_columns)[::-1], 2 * len(X))
+    starts = np.arange(len(X) + 1) * 2 * n_columns
+    halves = sparse.csr_array((np.tile(X[:, ::-1] / 2, 2).ravel(), columns, starts))
+    np.testing.assert_array_equal(model.predict(halves), model.predict(X))
 
 
 @each_stack

@@ -151,3 +151,8 @@ def test_regression_of_a_constant(value):
     model = quick("regression").fit(X, np.full(len(X), value))
     np.testing.assert_allclose(model.predict(X), value, rtol=1e-12)
     assert model.n_instructions_ == 0 and not model.feature_importances_.any()
+
+
+def test_regression_on_text_points_to_the_classifier():
+    with pytest.raises(ValueError, match="use SBBClassifier"):
+        quick("regression").fit(problem("regression", 40)[0], ["a", "b"] * 20)
