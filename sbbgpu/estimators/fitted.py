@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sbbgpu.estimators.inputs import as_rows, checked, is_small_array, to_numbers
+from sbbgpu.estimators.inputs import as_rows, checked, is_numeric_array, to_numbers
 from sbbgpu.estimators.parameters import Parameters
 from sbbgpu.evolution.front import FrontPoint
 from sbbgpu.models.container import write_container
@@ -22,7 +22,9 @@ from sbbgpu.programs.own import pack_code
 from sbbgpu.reports.readable import Readable
 from sbbgpu.reports.subject import Outputs, Subject
 from sbbgpu.tables.columns import Columns
-from sbbgpu.tables.rows import join
+from sbbgpu.tables.rows import BATCH_VALUES, join
+
+Finish = Callable[[np.ndarray], np.ndarray]  # from (outputs, rows) results to a value per row
 
 
 class FittedSBB(Readable, Parameters):
@@ -138,14 +140,21 @@ class FittedSBB(Readable, Parameters):
             return names is not None and part.columns.tolist() == names.tolist()
         return names is None and part.shape[1] == self.n_features_in_
 
-    def _run_model(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """`finish` of the model's (outputs, rows) results, a part of `X` at a time."""
+    def _run_model(self, X: Any, finish: Finish) -> np.ndarray:
+        """`finish` of the model's results, a part of `X` at a time."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
 
-        def run(numbers: Any) -> np.ndarray:
-            return finish(self.model_.run(numbers, self.device, self.n_jobs))
+        is_plain = (
+            is_numeric_array(X) and self._has_same_columns(X) and not self.columns_.categories
+        )
+        convert = self.columns_.to_numbers if is_plain else self._part_to_numbers
+        if is_plain and X.size <= BATCH_VALUES:  # `as_rows` would double a row's time
+            return self._run_part(convert(X), finish)
+        return join(as_rows(X).map(lambda part: self._run_part(convert(part), finish)))
 
-        if is_small_array(X) and self._has_same_columns(X) and not self.columns_.categories:
-            return run(self.columns_.to_numbers(X))
-        return join(as_rows(X).map(lambda part: run(self._part_to_numbers(part))))
+    def _run_part(self, X: Any, finish: Finish) -> np.ndarray:
+        step = BATCH_VALUES // len(self.model_.jobs.roots)  # many classes can outweigh the input
+        if X.shape[0] <= step:
+            return finish(self.model_.run(X, self.device, self.n_jobs))
+        return join([self._run_part(X[i : i + step], finish) for i in range(0, X.shape[0], step)])

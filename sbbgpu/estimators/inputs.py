@@ -11,7 +11,9 @@ from sklearn.utils.validation import column_or_1d
 
 from sbbgpu.backends.evaluator import relative_weights
 from sbbgpu.tables.columns import FLOATS, Columns, as_frame, float_type
-from sbbgpu.tables.rows import BATCH_VALUES, Rows, Sliced
+from sbbgpu.tables.rows import Rows, Sliced
+
+_MATRICES = (np.ndarray, sparse.csr_array, sparse.csr_matrix)
 
 
 def is_dask(values: Any) -> bool:
@@ -35,10 +37,8 @@ def as_rows(X: Any, client: Any = None) -> Rows:
     return Sliced(_as_floats(X))
 
 
-def is_small_array(X: Any) -> bool:
-    """Whether `X` needs neither `as_rows` nor `checked`."""
-    is_matrix = type(X) is np.ndarray and X.ndim == 2
-    return is_matrix and 0 < X.size <= BATCH_VALUES and X.dtype in FLOATS
+def is_numeric_array(X: Any) -> bool:
+    return type(X) is np.ndarray and _is_matrix(X)
 
 
 def checked(part: Any) -> Any:
@@ -69,8 +69,7 @@ def _as_floats(X: Any) -> Any:
 
 
 def _is_matrix(X: Any) -> bool:
-    is_plain = type(X) in (np.ndarray, sparse.csr_array, sparse.csr_matrix)
-    return is_plain and X.ndim == 2 and 0 not in X.shape and X.dtype.kind in "biuf"
+    return type(X) in _MATRICES and X.ndim == 2 and 0 not in X.shape and X.dtype.kind in "biuf"
 
 
 def as_targets(y: Any, n_rows: int) -> Rows:

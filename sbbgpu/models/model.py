@@ -81,6 +81,9 @@ class Model:
         backend.store_blocks(tape, len(features), partial(features.fill, X), out)
         return out
 
+    def __reduce__(self) -> tuple:
+        return Model, (self.features, self.form)  # without what is cached
+
     def importances(self, n_columns: int) -> np.ndarray:
         """Each column's share of the teams' gains; in a hierarchy, of the instructions' reads."""
         form = self.form

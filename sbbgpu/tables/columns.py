@@ -29,8 +29,9 @@ def as_frame(X: Any) -> pd.DataFrame | None:
         return X
     if not hasattr(X, "columns"):
         return None
-    names = getattr(X, "column_names", X.columns)
-    return pd.DataFrame({name: np.asarray(X[name]) for name in names})
+    if hasattr(X, "to_pandas"):  # which keeps text in Arrow's form
+        return X.to_pandas()
+    return pd.DataFrame({name: np.asarray(X[name]) for name in X.columns})
 
 
 def float_type(dtypes: Iterable[Any]) -> type:
@@ -50,6 +51,8 @@ def _has_large(values: np.ndarray) -> bool:
 def _exceeds_float32(values: np.ndarray) -> bool:
     if values.flags.forc and values.dtype in FLOATS:
         return _has_large(values.ravel("K"))
+    if values.dtype.kind != "f":
+        return False
     flags: Any = ["external_loop", "buffered", "grow_inner", "zerosize_ok"], ["readonly", "contig"]
     return any(map(_has_large, np.nditer(values, *flags, float, casting="same_kind")))
 
@@ -139,7 +142,7 @@ class Columns:
         return cls([str(name) for name in X.columns], categories)
 
     def to_numbers(self, X: Any) -> Any:
-        """The same table as a float array or sparse matrix, with NaN where a value is missing."""
+        """The same table as a numeric array or sparse matrix, with NaN where a value is missing."""
         if isinstance(X, pd.DataFrame):
             X = self._frame_numbers(X)
         if _exceeds_float32(X if isinstance(X, np.ndarray) else X.data):

@@ -125,7 +125,7 @@ class Features:
         if isinstance(X, np.ndarray):
             self._fill_dense(X[rows.start : rows.stop], table, 0)
             return
-        places, narrow = self._narrowed
+        places, narrow = self._in_use
         X, step = X.tocsr(), max(1, BLOCK_VALUES // (1 + narrow._n_columns))
         for start in rows[::step]:
             block = np.zeros((min(step, rows.stop - start), narrow._n_columns), X.dtype)
@@ -149,7 +149,7 @@ class Features:
         return int(self.specs["column"].max(initial=-1)) + 1
 
     @cached_property
-    def _narrowed(self) -> tuple[np.ndarray, Features]:
+    def _in_use(self) -> tuple[np.ndarray, Features]:
         """Each column's place among those in use, and the features of a table of only those."""
         specs, places = self.specs.copy(), np.full(self._n_columns, -1, np.int32)
         columns, specs["column"] = np.unique(specs["column"], return_inverse=True)

@@ -1,11 +1,15 @@
 """Frames, sparse matrices and awkward numbers as `X`."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import sparse
 
 from sbbgpu.backends import cpu
+from sbbgpu.estimators import fitted
 from sbbgpu.tables import features, rows, scaling
 from tests.problems import assert_same_model, messy_problem, outputs, problem, quick
 
@@ -173,3 +177,27 @@ def test_importances_point_at_the_columns_that_matter(kind):
     assert importances.shape == (5,) and importances.min() >= 0
     assert importances.sum() == pytest.approx(1)
     assert importances[:2].sum() > (0.5 if kind == "thesis" else 0.8)
+
+
+def test_many_classes_do_not_take_memory_for_all_rows_at_once(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(60_000, 1))
+    model = quick("auto", effort=0.001).fit(X[:200], X[:200, 0].argsort().argsort() // 10)
+    expected = model.predict(X)
+    monkeypatch.setattr(fitted, "BATCH_VALUES", X.size)
+    tracemalloc.start()
+    predictions, peak = model.predict(X), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (predictions == expected).all() and peak < 4 * 20 * len(X) / 2
+
+
+@pytest.mark.parametrize("dtype", [bool, "u1", "i8", ">i4", "f2", ">f8"])
+def test_every_type_of_number_predicts_as_its_float64(dtype):
+    X, y = problem("regression")
+    model, X = quick("regression").fit(X, y), abs(X).astype(dtype)
+    np.testing.assert_array_equal(model.predict(X), model.predict(X.astype(float)))
+
+
+def test_an_arrow_table_is_a_frame():
+    X, y = messy_problem("auto")
+    model = quick("auto").fit(pa.table(X), y)
+    assert_same_model(model, quick("auto").fit(X, y), pa.table(X))
