@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -53,16 +53,22 @@ def _exceeds_float32(values: np.ndarray) -> bool:
         return _has_large(values.ravel("K"))
     if values.dtype.kind != "f":
         return False
-    flags: Any = ["external_loop", "buffered", "grow_inner", "zerosize_ok"], ["readonly", "contig"]
-    return any(map(_has_large, np.nditer(values, *flags, float, casting="same_kind")))
+    pieces: Any = np.nditer(  # contiguous ones, small enough to stay in the cache
+        values,
+        flags=["external_loop", "buffered", "grow_inner", "zerosize_ok"],
+        op_flags=[["readonly", "contig"]],
+        op_dtypes=[np.float64],
+        casting="same_kind",
+    )
+    return any(map(_has_large, pieces))
 
 
 def _factorize(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Codes (-1 where missing) and their spellings. 2.0 and 2 are the same category."""
+    if isinstance(column.dtype, pd.StringDtype):  # spelled already
+        codes, values = column.array.factorize()
+        return codes, values.to_numpy().tolist()
     try:
-        if isinstance(column.dtype, pd.StringDtype):
-            codes, values = column.array.factorize()
-            return codes, values.to_numpy().tolist()
         codes, values = pd.factorize(column)
     except TypeError as error:
         raise ValueError(f"column {column.name!r} must hold single values: {error}") from None
@@ -112,11 +118,14 @@ class Columns:
     categories: dict[int, list[str]]  # per text column; a value's code is its position
     # All of a training file's columns if some were left out, to line up files without a header.
     in_file: tuple[str, ...] = ()
+    # The columns that a training file spelled as dates, and whether the day came first, if known.
+    dates: dict[str, bool | None] = field(default_factory=dict)
 
     def describe(self) -> dict[str, Any]:
         """The entries of a stored file's document."""
         categories = list(self.categories.items())
-        return {"columns": self.names, "categories": categories, "file_columns": self.in_file}
+        entries = {"columns": self.names, "categories": categories, "file_columns": self.in_file}
+        return entries | ({"file_dates": self.dates} if self.dates else {})
 
     @classmethod
     def restore(cls, document: dict[str, Any]) -> Columns:
@@ -129,7 +138,12 @@ class Columns:
         for i, texts in categories.items():
             if type(i) is not int or not 0 <= i < len(names) or len(set(texts)) < len(texts):
                 raise ValueError("the categories do not match the columns")
-        return cls(names, categories, tuple(in_file))
+        dates = document.get("file_dates", {})
+        if not (
+            isinstance(dates, dict) and all(isinstance(v, bool | None) for v in dates.values())
+        ):
+            raise ValueError("the columns of dates are malformed")
+        return cls(names, categories, tuple(in_file), dates)
 
     @classmethod
     def of(cls, X: Any) -> Columns:
