@@ -17,23 +17,31 @@ from sbbgpu.programs.llvm import FLOAT, INT, Emitter, switch
 from sbbgpu.programs.operators import OPERATORS
 from sbbgpu.programs.tape import CLOSE, CONSTANT, FEATURE, OFFER, OPEN, PREVIOUS
 
+NARROW = 8  # lanes, for the last few of a batch
 SEAT, BEST, FIRST_SLOT = range(3)  # the rows of the scratch table
 _FIELDS = ((0, 255), (8, 15), (12, 15))  # shifts and masks: a step's opcode and operand kinds
 _LONG = ir.IntType(64)
 
 
-@intrinsic
-def hold_auction(typing_context: Any, steps: Any, features: Any, scratch: Any, pitch: Any) -> Any:
-    """Run a tape up to its `CLOSE` on `LANES` lanes, and leave the winners in the row `SEAT`.
+def _auction(n_lanes: int) -> Any:
+    @intrinsic
+    def hold(typing_context: Any, steps: Any, features: Any, scratch: Any, pitch: Any) -> Any:
+        """Run a tape up to its `CLOSE` on `n_lanes` lanes, and leave the winners in the row `SEAT`.
 
-    The arguments are the addresses of the tape and of the first lane in two tables of one `pitch`.
-    """
+        The arguments are the addresses of the tape and of the first lane in two tables, whose rows
+        are `pitch` bytes apart.
+        """
 
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
-        _Interpreter(Emitter(context, builder, LANES), *arguments[1:]).emit(arguments[0])
-        return context.get_dummy_value()
+        def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
+            _Interpreter(Emitter(context, builder, n_lanes), *arguments[1:]).emit(arguments[0])
+            return context.get_dummy_value()
 
-    return types.void(*[types.int64] * 4), generate
+        return types.void(*[types.int64] * 4), generate
+
+    return hold
+
+
+hold_auction, hold_narrow_auction = _auction(LANES), _auction(NARROW)
 
 
 class _Interpreter:

@@ -6,7 +6,7 @@ import numpy as np
 
 from sbbgpu.backends.cpu import zero_table
 from sbbgpu.backends.cpu_loops import LANES
-from sbbgpu.episodes.auction import FIRST_SLOT, SEAT, hold_auction
+from sbbgpu.episodes.auction import FIRST_SLOT, NARROW, SEAT, hold_auction, hold_narrow_auction
 from sbbgpu.episodes.forest import Forest
 from sbbgpu.jit import helper, jit
 from sbbgpu.programs.llvm import clean_scalar
@@ -55,8 +55,12 @@ def descend(forest: Forest, root: int, desk: Desk, count: int) -> None:
                         target[i] = source[np.uint32(lanes[i])]
         steps = np.int64(forest.steps.ctypes.data) + forest.firsts[team] * forest.steps.itemsize
         table = np.int64((gathered if n_here < count else features).ctypes.data)
-        for at in range(0, 4 * n_here, 4 * LANES):
-            hold_auction(steps, table + at, np.int64(values.ctypes.data) + at, values.strides[0])
+        scratch, pitch = np.int64(values.ctypes.data), values.strides[0]
+        for lane in range(0, n_here, LANES):
+            if n_here - lane > NARROW:
+                hold_auction(steps, table + 4 * lane, scratch + 4 * lane, pitch)
+            else:
+                hold_narrow_auction(steps, table + 4 * lane, scratch + 4 * lane, pitch)
         for i in range(n_here):
             seat = np.uint32(np.int32(seats[i]))
             choices[np.uint32(lanes[i])] = actions[seat]
@@ -77,20 +81,29 @@ def descend(forest: Forest, root: int, desk: Desk, count: int) -> None:
 def decide(
     forest: Forest, roots: np.ndarray, states: np.ndarray, centers: np.ndarray, scales: np.ndarray
 ) -> np.ndarray:
-    """The action of team `roots[i]` in `states[i]`. Equal roots should stand together."""
+    """The action of team `roots[i]` in `states[i]`, or of a single root in all states.
+
+    Equal roots should stand together.
+    """
     actions = np.empty(len(states), np.int64)
     desk = new_desk(forest, min(TILE, len(states)))
     first = 0
     while first < len(states):
-        count = 1
-        while count < min(TILE, len(states) - first) and roots[first + count] == roots[first]:
-            count += 1
+        root, count = roots[0], min(TILE, len(states) - first)
+        if len(roots) > 1:
+            root, most, count = roots[first], count, 1
+            while count < most and roots[first + count] == root:
+                count += 1
+        tile, chosen = states[first : first + count], actions[first : first + count]
         for feature in range(len(centers)):
+            row, center, scale = desk.features[feature], centers[feature], scales[feature]
             for lane in range(count):
-                value = (states[first + lane, feature] - centers[feature]) * scales[feature]
-                desk.features[feature, lane] = clean_scalar(max(-_LARGEST, min(value, _LARGEST)))
-        descend(forest, roots[first], desk, count)
+                row[lane] = tile[lane, feature]
+            for lane in range(count):  # apart from the copying, so that it is vectorised
+                value = (row[lane] - center) * scale
+                row[lane] = clean_scalar(max(-_LARGEST, min(value, _LARGEST)))
+        descend(forest, root, desk, count)
         for lane in range(count):
-            actions[first + lane] = desk.choices[lane]
+            chosen[lane] = desk.choices[lane]
         first += count
     return actions

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from sbbgpu.programs.tracing import Value, variable
 
-REWARD, SOLVED, STEPS = range(3)  # what an engine reports of each episode
-N_RESULTS = 3
+N_RESULTS = 3  # what an engine reports of an episode: its reward, 1 if solved, and its steps
+REWARD = 0
 
 
 class Graph(NamedTuple):
