@@ -12,7 +12,7 @@ import numpy as np
 
 from sbbgpu import Policy, train_policy
 from sbbgpu.evolution.random import generator
-from sbbgpu.policies.player import walk
+from sbbgpu.policies.stepping import walk
 from sbbgpu.tasks.rubik import MOVES, SOLVED, Rubik
 from sbbgpu.tasks.truck import OBSTACLE_HALF_HEIGHT, OBSTACLE_HALF_WIDTH, OBSTACLE_X, Truck
 

@@ -48,6 +48,7 @@ def _value(text: str) -> Any:
     "--set", "parameters", multiple=True, callback=_assignments, metavar="NAME=VALUE",
     help="A parameter of the algorithm, such as n_teams=60.",
 )  # fmt: skip
+@click.option("--hints/--no-hints", default=True, help="Use a built-in task's symmetries.")
 @click.option("--reuse", type=INPUT, help="A policy file whose teams serve as the actions.")
 @click.option(
     "--episodes", type=click.IntRange(1, 10**6),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,20 +17,18 @@ from sbbgpu.evolution.arena import Arena
 from sbbgpu.evolution.level import Level
 from sbbgpu.evolution.random import generator
 from sbbgpu.evolution.seeding import seed_teams
-from sbbgpu.evolution.settings import make_schedule
 from sbbgpu.models.census import MAX_ROWS, spread_rows, take_census
 from sbbgpu.models.model import Model
-from sbbgpu.policies.policy import Policy, check_seed
-from sbbgpu.policies.presets import preset_parameters
+from sbbgpu.policies.policy import Policy, check_fit
+from sbbgpu.policies.presets import policy_schedule, preset_parameters
 from sbbgpu.policies.scaling import centers_and_scales, choose_features
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.teams import as_indices
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.features import Features
-from sbbgpu.tasks.control import ControlTask, integers
-from sbbgpu.tasks.custom import check_finite, name_actions
+from sbbgpu.tasks.checks import check_names, check_numbers, check_seed
+from sbbgpu.tasks.control import MAX_ACTIONS, ControlTask, integers, name_actions, name_inputs
 
-_MAX_ACTIONS = 10**4
 # The caller chooses the cases, and when to stop or to add a level.
 _NOT_OURS = (
     "levels", "level_parameters", "n_generations", "n_points", "point_gap", "point_interval",
@@ -68,15 +67,13 @@ class Population:
             raise ValueError(f"{refused[0]} does not apply to ask and tell")
         self._task = task = _describe(states.shape[1], input_names, actions)
         defaults = {k: v for k, v in preset_parameters(preset, task).items() if k not in _NOT_OURS}
-        settings = make_schedule(defaults | parameters)[0]
+        settings = policy_schedule(defaults | parameters)[0]
         if reuse is None:
             is_scaled = preset == "auto" and initial_programs is None
             self._features = choose_features(task, states, is_scaled)
-        elif isinstance(reuse, Policy):
-            reuse.check_fit(task)
-            self._features = reuse.model_.features
         else:
-            raise TypeError("reuse must be a Policy; sbbgpu.load reads one from a file")
+            check_fit(reuse, task)
+            self._features = reuse.model_.features
 
         self._states = states[spread_rows(len(states), MAX_ROWS)]  # on which wins are counted
         outside = _Outside(self._features.compute(states), len(task.action_names))
@@ -113,10 +110,11 @@ class Population:
             raise ValueError(f"rewards must have shape ({n},) or ({n}, cases), not {rewards.shape}")
         hosts, seated = level.hosts, level.hosts.seated
         has_won = np.zeros_like(seated)
-        has_won[seated] = asked._forest.has_won[-seated.sum() :]
+        has_won[seated] = asked._forest.has_won[-seated.sum() :]  # the top level's seats come last
         has_won |= ~has_won.any(axis=1, keepdims=True)  # a team that acted elsewhere keeps all
         hosts.has_won[seated] |= has_won[seated]
-        level.select(rewards := rewards.reshape(len(asked), -1))
+        rewards = rewards.reshape(len(asked), -1)
+        level.select(rewards)
         survivors = np.sort(level.parents)
         self._asked, self._told = None, (asked, level.merits, survivors, rewards[survivors])
         self.history_.append(level.record(1))
@@ -151,8 +149,8 @@ class Candidates:
         return len(self._roots)
 
     def __getitem__(self, team: int) -> Policy:
-        tree, columns = self.trees.subtree(self._roots[team]), list(self._task.input_names)
-        names = list(self._task.action_names)
+        tree = self.trees.subtree(self._roots[operator.index(team)])
+        columns, names = list(self._task.input_names), list(self._task.action_names)
         return Policy(Model(self._features, tree), Columns(columns, {}), names, None, tree)
 
     def act(self, states: Any, teams: Any = None) -> np.ndarray:
@@ -206,22 +204,15 @@ class _Outside(Arena):
 def _describe(n_inputs: int, input_names: Sequence[str] | None, actions: Any) -> ControlTask:
     task = ControlTask()
     task.name = "this population"
-    task.input_names = [f"x{i}" for i in range(n_inputs)]
-    if input_names is not None:
-        task.input_names = list(map(str, input_names))
-    if len(task.input_names) != n_inputs or len(set(task.input_names)) != n_inputs:
-        raise ValueError(f"input_names must be {n_inputs} different names, one per column")
-    count = len(actions) if isinstance(actions, list | tuple | np.ndarray) else actions
-    if not (isinstance(count, Integral) and 2 <= int(count) <= _MAX_ACTIONS):
-        raise ValueError(f"actions must number or name 2 to {_MAX_ACTIONS:,}, not {actions!r}")
-    names = name_actions(int(count), None) if isinstance(actions, Integral) else actions
+    names = name_inputs(n_inputs) if input_names is None else input_names
+    task.input_names = check_names("input_names", names, n_inputs)
+    count = len(actions) if isinstance(actions, list | tuple | range | np.ndarray) else actions
+    if not (isinstance(count, Integral) and 2 <= int(count) <= MAX_ACTIONS):
+        raise ValueError(f"actions must number or name 2 to {MAX_ACTIONS:,}, not {actions!r}")
+    names = name_actions(int(count)) if isinstance(actions, Integral) else actions
     task.action_names = list(map(str, names))
     return task
 
 
 def _numbers(what: str, values: Any) -> np.ndarray:
-    array = np.asarray(values)
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"{what} must hold real numbers, not {array.dtype}")
-    check_finite(what, np.atleast_1d(array))
-    return np.array(array, np.float32, order="C")
+    return np.array(check_numbers(what, values), np.float32, order="C")

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from sbbgpu.backends.threads import count_threads, run_all
 from sbbgpu.episodes.deciding import decide
 from sbbgpu.episodes.forest import Forest
 from sbbgpu.evolution.random import generator
@@ -20,15 +21,16 @@ from sbbgpu.models.model import Model
 from sbbgpu.models.storage import from_arrays, to_arrays
 from sbbgpu.policies.player import Player, Results
 from sbbgpu.policies.scaling import centers_and_scales, is_exact, make_features
+from sbbgpu.policies.states import read_states
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.reports.readable import Readable
 from sbbgpu.reports.subject import Outputs, Subject
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tasks.catalogue import make_task
-from sbbgpu.tasks.control import ControlTask
-from sbbgpu.tasks.custom import check_finite, check_integer, name_actions
-from sbbgpu.tasks.gym import flatten
+from sbbgpu.tasks.checks import check_integer, check_numbers, check_seed
+from sbbgpu.tasks.control import ControlTask, name_actions
 
+_CHUNK = 1 << 15  # states that a thread decides at a time
 _TEST_STREAM = 0x7E57 << 48  # keeps test starts apart from those of a run with the same seed
 
 
@@ -40,6 +42,7 @@ class Policy(Readable):
     ----------
     action_names : a name per action.
     action_values : None, or for real-valued actions their float32 (actions, dimensions) values.
+    native_actions : None, or those values in the type and shape that a Gymnasium environment takes.
     task, task_options : the task's name and options. The name is None for a task object.
     population_ : the last level's surviving teams, which `train_policy(reuse=...)` builds on.
     history_ : a record per generation.
@@ -56,11 +59,12 @@ class Policy(Readable):
     history_: list[dict[str, Any]] = field(default_factory=list)
     device_: str = "cpu"
     interrupted_: bool = False
+    native_actions: np.ndarray | None = None
 
     @classmethod
     def of(cls, tree: Hierarchy, input_names: Sequence[str], n_actions: int) -> Policy:
         """A policy of a hierarchy with one root, whose programs read the inputs unscaled."""
-        columns, names = Columns(list(input_names), {}), name_actions(n_actions, None)
+        columns, names = Columns(list(input_names), {}), name_actions(n_actions)
         return cls(
             Model(make_features([0] * len(input_names), 1), tree), columns, names, None, tree
         )
@@ -78,18 +82,16 @@ class Policy(Readable):
     def n_levels_(self) -> int:
         return self.tree.n_levels
 
-    def act(self, states: Any) -> Any:
+    def act(self, states: Any, *, n_jobs: int | None = None) -> Any:
         """The action in each row of (n, inputs) `states`, or in one state.
 
-        An action is an index or, if there are `action_values`, the row of those that it stands for.
+        An action is an index or, if there are `action_values`, the value that it stands for.
+        `n_jobs` threads share a large batch.
         """
-        if isinstance(states, Mapping):
-            states = flatten(states)
-        rows = self._to_numbers(states)
-        roots = np.full(len(rows), self.tree.roots[0], np.int64)
-        actions = decide(self._forest, roots, rows, *self._scaling)
-        chosen = actions if np.ndim(states) == 2 else int(actions[0])
-        return chosen if self.action_values is None else np.array(self.action_values[chosen])
+        rows = read_states(states, self.columns_.names)
+        chosen = self._decide(rows[None]).item() if rows.ndim == 1 else self._share(rows, n_jobs)
+        values = self.action_values if self.native_actions is None else self.native_actions
+        return chosen if values is None else values.take(chosen, axis=0)
 
     def evaluate(
         self,
@@ -110,21 +112,12 @@ class Policy(Readable):
                 raise ValueError("this policy's task cannot be made from a name, so pass it")
             task, task_options = self.task, self.task_options | dict(task_options or {})
         task = make_task(task, task_options)
-        self.check_fit(task)
+        check_fit(self, task)
         n_episodes = count_starts("n_episodes", n_episodes, task)
         starts = task.test_starts(generator(check_seed(random_state) ^ _TEST_STREAM), n_episodes)
         player = Player(task, self.model_.features, device, n_jobs, n_episodes)
         rewards, solved, steps = player.results(self.tree, starts)
         return Results(rewards[0], None if solved is None else solved[0], steps[0])
-
-    def check_fit(self, task: ControlTask) -> None:
-        """Raise ValueError unless `task` has as many inputs and actions as this policy."""
-        ours = len(self.columns_.names), len(self.action_names)
-        if (theirs := (len(task.input_names), len(task.action_names))) != ours:
-            raise ValueError(
-                f"the policy has {ours[0]} inputs and {ours[1]} actions, "
-                f"but {task.name} has {theirs[0]} and {theirs[1]}"
-            )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy and its population to an HDF5 file, atomically."""
@@ -142,6 +135,8 @@ class Policy(Readable):
         arrays |= self.population_.to_arrays("population")
         if self.action_values is not None:
             arrays["action_values"] = self.action_values
+        if self.native_actions is not None:
+            arrays["native_actions"] = self.native_actions
         write_container(Path(path), document, arrays)
 
     @classmethod
@@ -164,27 +159,46 @@ class Policy(Readable):
         if values is not None:
             if values.dtype != np.float32 or values.ndim != 2 or len(values) != len(names):
                 raise ValueError("its action values do not match its actions")
-            check_finite("its action values", values)
+            check_numbers("its action values", values)
+        if (native := arrays.get("native_actions")) is not None:
+            if values is None or native.shape[:1] != (len(names),) or native.size != values.size:
+                raise ValueError("its native actions do not match its action values")
+            check_numbers("its native actions", native)
         if task is not None and (not isinstance(task, str) or ":" in task):
             raise ValueError("its task's name is malformed")  # Gymnasium would import a module
         policy = cls(
             Model(features, tree), columns, names, values, population, task,
             dict(document["task_options"]), list(document["history"]), str(document["device"]),
+            native_actions=native,
         )  # fmt: skip
         policy._census = Census.from_json(document["census"])
         return policy
 
     def __repr__(self) -> str:
-        size = f"{self.n_levels_} levels, {self.n_instructions_} instructions"
-        return f"<Policy for {self.task or 'a task object'}: {size}>"
+        levels = "1 level" if self.n_levels_ == 1 else f"{self.n_levels_} levels"
+        task = self.task or "a task object"
+        return f"<Policy for {task}: {levels}, {self.n_instructions_} instructions>"
 
     @cached_property
-    def _forest(self) -> Forest:
-        return Forest.of_hierarchy(self.tree, len(self.model_.features))
+    def _lowered(self) -> tuple[Forest, np.ndarray, np.ndarray, np.ndarray]:
+        features, roots = self.model_.features, self.tree.roots[:1].astype(np.int64)
+        return Forest.of_hierarchy(self.tree, len(features)), roots, *centers_and_scales(features)
 
-    @cached_property
-    def _scaling(self) -> tuple[np.ndarray, np.ndarray]:
-        return centers_and_scales(self.model_.features)
+    def _decide(self, rows: np.ndarray) -> np.ndarray:
+        forest, roots, centers, scales = self._lowered
+        return decide(forest, roots, rows, centers, scales)
+
+    def _share(self, rows: np.ndarray, n_jobs: int | None) -> np.ndarray:
+        """`_decide`, on several threads if that pays."""
+        if len(rows) <= _CHUNK:
+            return self._decide(rows)
+        actions = np.empty(len(rows), np.int64)
+
+        def work(first: int) -> None:
+            actions[first : first + _CHUNK] = self._decide(rows[first : first + _CHUNK])
+
+        run_all(work, range(0, len(rows), _CHUNK), count_threads(n_jobs))
+        return actions
 
     def _subject(self) -> Subject:
         outputs = Outputs("policy", self.action_names)
@@ -193,20 +207,19 @@ class Policy(Readable):
         )
 
     def _to_numbers(self, states: Any) -> np.ndarray:
-        if set(self.columns_.names) <= set(getattr(states, "columns", ())):
-            states = states[self.columns_.names]
-        rows, width = np.asarray(states), len(self.columns_.names)
-        if rows.dtype.kind not in "biuf":
-            raise ValueError(f"states must hold real numbers, not {rows.dtype}")
-        if rows.ndim > 2 or (rows.shape or (1,))[-1] != width:
-            raise ValueError(f"states must have shape (n, {width}) or ({width},), not {rows.shape}")
-        rows = rows.reshape(-1, width)
-        check_finite("states", rows)
-        return np.array(rows, np.float32, order="C")
+        return np.atleast_2d(read_states(states, self.columns_.names))
 
 
-def check_seed(random_state: Any) -> int:
-    return check_integer("random_state", random_state, 0, 2**48 - 1)
+def check_fit(policy: Policy, task: ControlTask) -> None:
+    """Raise unless `task` has as many inputs and actions as `policy`."""
+    if not isinstance(policy, Policy):
+        raise TypeError("reuse must be a Policy; sbbgpu.load reads one from a file")
+    ours = len(policy.columns_.names), len(policy.action_names)
+    if (theirs := (len(task.input_names), len(task.action_names))) != ours:
+        raise ValueError(
+            f"the policy has {ours[0]} inputs and {ours[1]} actions, "
+            f"but {task.name} has {theirs[0]} and {theirs[1]}"
+        )
 
 
 def count_starts(what: str, count: Any, task: ControlTask) -> int:

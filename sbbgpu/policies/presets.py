@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sbbgpu.evolution.settings import PARAMETERS, Schedule, ThesisSettings, make_schedule
 from sbbgpu.tasks.control import ControlTask
 
 _OPERATORS = "add sub mul div min max addmul addmul addmul above below distance step"
@@ -33,6 +34,13 @@ def preset_parameters(preset: str, task: ControlTask) -> dict[str, Any]:
     if not isinstance(preset, str) or preset not in _PRESETS:
         raise ValueError(f"preset must be 'auto' or 'thesis', not {preset!r}")
     return {**_PRESETS[preset], **task.parameters(preset), "target_score": task.target}
+
+
+def policy_schedule(parameters: Mapping[str, Any]) -> Schedule:
+    for name in parameters:
+        if name in PARAMETERS and name not in ThesisSettings._fields:
+            raise ValueError(f"{name} applies to estimators, not to policies")
+    return make_schedule(parameters)
 
 
 def overridden(defaults: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

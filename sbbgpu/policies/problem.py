@@ -1,6 +1,7 @@
 """A control task as the evolutionary loop sees it: points are start states."""
 
-from collections.abc import Iterable
+import hashlib
+import math
 
 import numpy as np
 
@@ -8,45 +9,18 @@ from sbbgpu.episodes.forest import Forest
 from sbbgpu.evolution.arena import Arena
 from sbbgpu.evolution.population import Hosts, Symbionts
 from sbbgpu.evolution.random import generator
-from sbbgpu.policies.expansion import Expansion
-from sbbgpu.policies.player import Moment, Player, Results, walk
+from sbbgpu.policies.expansion import OPAQUE, Expansion
+from sbbgpu.policies.player import Player, Results
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.teams import Teams
-from sbbgpu.tasks.control import ControlTask, integers
+from sbbgpu.tasks.control import integers
 
-_N_EXPLORATIONS = 32
-_SAMPLE_VALUES = 1 << 20
-_P_NEW_ACTION = 0.5  # a random walk that holds its actions for a while goes farther
 _MARGIN = 3  # standard errors by which a policy must clear a task's target
 _NEAR_MISS = 0.25  # what an unsolved episode's reward counts for, where only solving matters
 _RACE = (16, 4, 1)  # where episodes are dear, each round plays this fraction of the starts
+_MAX_REMEMBERED = 1 << 24  # validation outcomes
 _NOTHING = Hierarchy(Programs.parse([]), Teams.of([], 0), np.zeros(0, int), np.zeros(0, int))
-
-
-def explore(task: ControlTask, rng: np.ndarray) -> np.ndarray:
-    """Typical observations: from starts, and from random walks."""
-    held = integers(rng, len(task.action_names), _N_EXPLORATIONS)
-
-    def choose(episodes: np.ndarray, _: np.ndarray) -> np.ndarray:
-        changing = episodes[integers(rng, 100, len(episodes)) < 100 * _P_NEW_ACTION]
-        held[changing] = integers(rng, len(task.action_names), len(changing))
-        return held[episodes]
-
-    visited = sample_observations(walk(task, task.starts(rng, _N_EXPLORATIONS), choose))
-    firsts = task.observe(task.reset(task.starts(rng, min(task.batch_size, len(visited) // 2))))
-    return np.concatenate([visited, firsts], dtype=np.float32)
-
-
-def sample_observations(moments: Iterable[Moment]) -> np.ndarray:
-    """The observations of evenly spaced steps, as many as fit in a few megabytes."""
-    kept, stride = [], 1
-    for index, moment in enumerate(moments):
-        if index % stride == 0:
-            kept.append(moment.observations)
-            if len(kept) > 2 and len(kept) * kept[0].size > _SAMPLE_VALUES:
-                kept, stride = kept[::2], 2 * stride
-    return np.concatenate(kept)
 
 
 class Problem:
@@ -67,6 +41,7 @@ class Problem:
         self.n_actions, self._is_pass_fail = len(player.task.action_names), is_pass_fail
         self.expansion = expansion
         self._inputs = expansion.terms(player.features.compute(observations))
+        self._remembered: dict[tuple[bytes, int], np.ndarray] = {}  # by tree and first start
 
     def sample_inputs(self, rng: np.ndarray, count: int) -> np.ndarray:
         return self._inputs[integers(rng, len(self._inputs), count)]
@@ -75,7 +50,7 @@ class Problem:
         return _Starts(self, n_points, below, points)
 
     def forest(self, code: np.ndarray, teams: Teams, actions: np.ndarray) -> Forest:
-        return Forest.of(*self.expansion.expand(code, teams, actions), len(self.player.features))
+        return Forest.of(*self.expansion.expand(code, teams, actions), self.player.n_features)
 
     def outcomes(self, results: Results) -> np.ndarray:
         rewards, solved, _ = results
@@ -89,12 +64,14 @@ class Problem:
         Where the task steps in Python the roots race, and those that drop out rank below the rest.
         """
         forest = self.forest(candidates.programs.code, candidates.teams, candidates.actions)
-        scores, running = np.zeros(len(candidates.roots)), np.arange(len(candidates.roots))
+        keys = [_fingerprint(candidates.subtree(root)) for root in candidates.roots]
+        scores, running = np.zeros(len(keys)), np.arange(len(keys))
         outcomes = np.zeros((len(running), 0))
         for fraction in (1,) if self.player.is_compiled else _RACE:
-            starts = self.validation[outcomes.shape[1] : -(-len(self.validation) // fraction)]
-            results = self.player.play(forest, candidates.roots[running], starts)
-            outcomes = np.hstack([outcomes, self.outcomes(results)])
+            first, last = outcomes.shape[1], math.ceil(len(self.validation) / fraction)
+            if first < last:
+                entrants = [(keys[i], candidates.roots[i]) for i in running]
+                outcomes = np.hstack([outcomes, self._validate(forest, entrants, first, last)])
             scores[running] = outcomes.mean(axis=1)
             if fraction > 1:
                 leaders = np.argsort(-scores[running], kind="stable")[: 1 + len(running) // 4]
@@ -105,6 +82,27 @@ class Problem:
         ranked[running] = scores[running]
         return ranked
 
+    def _validate(
+        self, forest: Forest, entrants: list[tuple[bytes, int]], first: int, last: int
+    ) -> np.ndarray:
+        """The outcomes of (fingerprint, root) pairs on a stretch of the validation starts.
+
+        They are remembered, since leaders often last from one validation to the next.
+        """
+        known = self._remembered
+        if len(known) * len(self.validation) > _MAX_REMEMBERED:
+            known.clear()
+        if new := {(key, first): root for key, root in entrants if (key, first) not in known}:
+            roots = np.array(list(new.values()))
+            results = self.player.play(forest, roots, self.validation[first:last])
+            known.update(zip(new, self.outcomes(results), strict=True))
+        return np.array([known[key, first] for key, _ in entrants])
+
+
+def _fingerprint(tree: Hierarchy) -> bytes:
+    parts = tree.programs.code, tree.teams.members, tree.teams.sizes, tree.actions
+    return hashlib.sha256(b"".join(repr(x.shape).encode() + x.tobytes() for x in parts)).digest()
+
 
 class _Starts(Arena):
     """The point population. A host plays a point once, since the result cannot change."""
@@ -114,7 +112,7 @@ class _Starts(Arena):
     ) -> None:
         self._problem, self._task, self._below = problem, problem.task, below or _NOTHING
         self.is_structured = self._task.is_structured
-        self.points = self._task.starts(generator(0), n_points)
+        self.points = self._task.starts(generator(0), n_points)  # only for their shape and type
         if points is not None:
             np.copyto(self.points, points, "no")
         self._is_new = np.ones(n_points, bool)
@@ -137,13 +135,13 @@ class _Starts(Arena):
         if not len(self._outcomes):
             self._outcomes = np.zeros((len(everyone), len(self.points)), np.float32)
         forest = self._forest(hosts, symbionts)
-        older = np.delete(everyone, children)
-        for players, points in ((children, np.arange(len(self.points))), (older, self._is_new)):
-            if len(starts := self.points[points]):
-                results = self._problem.player.play(
-                    forest, len(self._below.teams) + players, starts
-                )
-                self._outcomes[np.ix_(players, points)] = self._problem.outcomes(results)
+        blocks = [(children, np.arange(len(self.points)))]
+        if self._is_new.any():
+            blocks.append((np.delete(everyone, children), np.flatnonzero(self._is_new)))
+        grids = [(len(self._below.teams) + rows, self.points[columns]) for rows, columns in blocks]
+        played = self._problem.player.play_all(forest, grids)
+        for block, results in zip(blocks, played, strict=True):
+            self._outcomes[np.ix_(*block)] = self._problem.outcomes(results)
         self._is_new[:] = False
         has_won = forest.has_won.reshape(-1, self._problem.expansion.n_views)
         hosts.has_won[seated] |= has_won[len(self._below.teams.members) :].any(axis=1)
@@ -155,9 +153,8 @@ class _Starts(Arena):
         living, members = np.unique(hosts.members[hosts.seated], return_inverse=True)
         lower, width = below.programs.code, int(symbionts.effective_lengths[living].max())
         code = np.zeros((n_below + len(living), max(1, width, lower.shape[1])), lower.dtype)
-        opaque = np.dtype(f"V{code.itemsize}")  # NumPy copies these faster than records
-        code.view(opaque)[:n_below, : lower.shape[1]] = lower.view(opaque)
-        code.view(opaque)[n_below:, :width] = symbionts.effective.view(opaque)[living, :width]
+        code.view(OPAQUE)[:n_below, : lower.shape[1]] = lower.view(OPAQUE)
+        code.view(OPAQUE)[n_below:, :width] = symbionts.effective.view(OPAQUE)[living, :width]
         teams = Teams(
             np.concatenate([below.teams.members, n_below + members]),
             np.concatenate([below.teams.sizes, hosts.sizes]),

@@ -9,26 +9,32 @@ from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from sbbgpu.episodes.forest import Forest
 from sbbgpu.evolution.loop import Run
 from sbbgpu.evolution.random import generator, spawn
-from sbbgpu.evolution.settings import make_schedule
+from sbbgpu.evolution.settings import ThesisSettings
 from sbbgpu.interrupts import catching_interrupt
 from sbbgpu.models.census import take_census
 from sbbgpu.models.checkpoint import Checkpoint
 from sbbgpu.models.model import Model
 from sbbgpu.models.resuming import evolve_safely
 from sbbgpu.policies.expansion import Expansion
+from sbbgpu.policies.exploring import explore, sample_observations
 from sbbgpu.policies.player import Player
-from sbbgpu.policies.policy import Policy, check_seed, count_starts
-from sbbgpu.policies.presets import overridden, preset_parameters
-from sbbgpu.policies.problem import Problem, explore, sample_observations
+from sbbgpu.policies.policy import Policy, check_fit, count_starts
+from sbbgpu.policies.presets import overridden, policy_schedule, preset_parameters
+from sbbgpu.policies.problem import Problem
 from sbbgpu.policies.scaling import choose_features
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tasks.catalogue import BUILT_IN, make_task
+from sbbgpu.tasks.checks import check_seed
 from sbbgpu.tasks.control import Hints
+from sbbgpu.tasks.traced import TracedTask
 
 _N_CENSUS_EPISODES = 16
+_N_COVERAGE_EPISODES = 1000
 
 
 def train_policy(
@@ -66,6 +72,7 @@ def train_policy(
     n_validation : how many fixed starts choose the champion.
     checkpoint, resume : a file that keeps the run's state, and whether to go on from it.
     callback : gets a record of each generation, and ends the run by returning True.
+    device, n_jobs : where built-in tasks play. For Gymnasium, `n_jobs` asks for processes.
     parameters : those of the loop, as in docs/thesis.md.
     """
     started = time.monotonic()
@@ -77,33 +84,38 @@ def train_policy(
     given, task = task, make_task(task, task_options)
     n_validation = count_starts("n_validation", n_validation, task)
     if reuse is not None:
-        if not isinstance(reuse, Policy):
-            raise TypeError("reuse must be a Policy; sbbgpu.load reads one from a file")
-        reuse.check_fit(task)
+        check_fit(reuse, task)
     changes = {k: v for k, v in {**parameters, "levels": levels}.items() if v is not None}
-    is_free = reuse is None and initial_programs is None and "max_instructions" not in changes
-    known = task.hints() if hints and preset == "auto" and is_free else None
-    known = known or Hints.plain(len(task.input_names), len(task.action_names))
-    parameters = overridden({**preset_parameters(preset, task), **known.parameters}, changes)
-    schedule = make_schedule(parameters)
+    is_auto = preset == "auto"
+    is_from_scratch = reuse is None and initial_programs is None
+    uses_hints = hints and is_auto and is_from_scratch and "max_instructions" not in changes
+    known = (uses_hints and task.hints()) or Hints.plain(task)
+    defaults = {**preset_parameters(preset, task), **known.parameters}
+    parameters = overridden(defaults, changes)
+    schedule = policy_schedule(parameters)
 
     below = reuse.population_ if reuse else None
     name, options = _recipe(given, task_options or {})
-    identity = {"task": task.name, "task_options": options, "preset": preset, "hints": hints}
-    identity |= {"random_state": random_state, "n_validation": n_validation, **parameters}
-    identity |= {"initial_programs": initial_programs}
+    identity = {
+        "task": task.name, "task_options": options, "preset": preset, "hints": hints,
+        "random_state": random_state, "n_validation": n_validation,
+        "initial_programs": initial_programs, **parameters,
+    }  # fmt: skip
     data = [task.starts(generator(0), 4), *(below.to_arrays("").values() if below else ())]
     saved = Checkpoint(checkpoint, resume, seed, identity, data)
 
     rng = generator(saved.seed)
-    observations = explore(task, spawn(rng))
-    is_auto = preset == "auto"
+    observations, rewards = explore(task, spawn(rng))
+    if not isinstance(task, TracedTask) and 0 < (size := abs(rewards).max()) < 1:
+        # Otherwise no gain in such small rewards would count as progress.
+        defaults["min_gain"] = size * defaults.get("min_gain", ThesisSettings().min_gain)
+        schedule = policy_schedule(overridden(defaults, changes))
     is_scaled = is_auto and initial_programs is None  # a user's programs are in the task's units
     features = reuse.model_.features if reuse else choose_features(task, observations, is_scaled)
     n_episodes = schedule[0].team_gap * schedule[0].n_points
-    player = Player(known.stand_in or task, features, device, n_jobs, n_episodes)
+    player = Player(known.stand_in or task, features, device, n_jobs, n_episodes, known.prelude)
     validation = task.test_starts(spawn(rng), n_validation)
-    expansion = Expansion(known, max(settings.n_registers for settings in schedule))
+    expansion = Expansion(known, len(features), max(settings.n_registers for settings in schedule))
     problem = Problem(player, expansion, observations, validation, task.is_pass_fail and is_auto)
     run = Run(problem, schedule, rng, below, initial_programs)
     history: list[dict[str, Any]] = []
@@ -119,16 +131,17 @@ def train_policy(
             # Pruning validates once per bidder, which in Python would keep the user waiting.
             run.schedule = tuple(settings._replace(prune=False) for settings in schedule)
         policy = Policy(
-            Model(features, expansion.plain(run.champion())),
-            Columns(list(task.input_names), {}),
-            list(task.action_names),
-            task.action_values,
-            expansion.plain(run.population()),
-            name,
-            options,
-            history,
-            player.device,
-            interrupt.is_set(),
+            model_=Model(features, expansion.plain(run.champion())),
+            columns_=Columns(list(task.input_names), {}),
+            action_names=list(task.action_names),
+            action_values=task.action_values,
+            native_actions=task.native_actions,
+            population_=expansion.plain(run.population()),
+            task=name,
+            task_options=options,
+            history_=history,
+            device_=player.device,
+            interrupted_=interrupt.is_set(),
         )
         _take_census(policy, problem)
     return policy
@@ -142,15 +155,20 @@ def _recipe(task: Any, options: Mapping[str, Any]) -> tuple[str | None, dict[str
         options = json.loads(json.dumps(dict(options)))
     except (TypeError, ValueError):
         return None, {}
-    return (task.rpartition(":")[2], options) if isinstance(task, str) else (None, {})
+    if not isinstance(task, str):
+        return None, {}
+    return task.rpartition(":")[2], options  # a file may not name a module to import
 
 
 def _take_census(policy: Policy, problem: Problem) -> None:
     """Record, for explanations, what the tree does in a few episodes and what the rest cover."""
     player, tree, outcomes = problem.player, policy.tree, None
     forest = Forest.of_hierarchy(tree, len(player.features))
-    moments = player.moments(forest, tree.roots, problem.validation[:_N_CENSUS_EPISODES])
+    starts = problem.validation[:_N_CENSUS_EPISODES]
+    moments = player.stepper.moments(forest, np.full(len(starts), tree.roots[0], np.int64), starts)
     if player.is_compiled:
-        outcomes = player.results(policy.population_, problem.validation[:1000]).rewards
+        outcomes = player.results(
+            policy.population_, problem.validation[:_N_COVERAGE_EPISODES]
+        ).rewards
     visited = sample_observations(moments)
     policy._census = take_census(player.features, [tree], visited, outcomes=outcomes)

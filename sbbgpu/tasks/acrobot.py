@@ -9,7 +9,7 @@ import numpy as np
 
 from sbbgpu.evolution.random import uniforms
 from sbbgpu.programs.arithmetic import clean, cos, maximum, minimum, sin
-from sbbgpu.programs.tracing import Value, fma, select
+from sbbgpu.programs.tracing import Value, fma, literal, select
 from sbbgpu.tasks.control import Hints
 from sbbgpu.tasks.traced import SEARCH, State, TracedTask, flag, wrap
 
@@ -30,8 +30,9 @@ class Acrobot(TracedTask):
     goal: str = "swing-up"
 
     name = "acrobot"
-    input_names = ("cos_shoulder", "sin_shoulder", "cos_elbow", "sin_elbow")
-    input_names += ("shoulder_speed", "elbow_speed")  # type: ignore[assignment]
+    input_names = (
+        "cos_shoulder", "sin_shoulder", "cos_elbow", "sin_elbow", "shoulder_speed", "elbow_speed",
+    )  # fmt: skip
     action_names = ("torque -1", "torque 0", "torque +1")
     start_size, n_hidden = 4, 1
     max_steps = 500
@@ -75,9 +76,8 @@ class Acrobot(TracedTask):
 
     def finish(self, state: State, steps: Value) -> tuple[Value, Value]:
         is_there = self._progress(state)[1]
-        return select(is_there, fma(steps, -0.5 / self.max_steps, 1.0), state[4] * 0.5), flag(
-            is_there
-        )
+        reward = select(is_there, fma(steps, -0.5 / self.max_steps, 1.0), state[4] * 0.5)
+        return reward, flag(is_there)
 
     def starts(self, rng: np.ndarray, count: int) -> np.ndarray:
         return ((uniforms(rng, 4 * count).reshape(-1, 4) * 2 - 1) * _START).astype(np.float32)
@@ -92,7 +92,7 @@ class Acrobot(TracedTask):
         worst = errors[0] * (1 / _HANDSTAND[0])
         for error, limit in zip(errors[1:], _HANDSTAND[1:], strict=True):
             worst = maximum(worst, error * (1 / limit))
-        return flag(worst > -1.0) / maximum(worst, 1.0), worst < 1.0
+        return literal(1.0) / maximum(worst, 1.0), worst < 1.0
 
 
 def _rates(motion: State, torque: Value) -> State:

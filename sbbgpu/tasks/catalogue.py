@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import difflib
+import functools
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -20,6 +21,8 @@ BUILT_IN: dict[str, Any] = {kind.name: kind for kind in (Truck, Rubik, Acrobot, 
 
 def make_task(task: Any, options: Mapping[str, Any] | None = None) -> ControlTask:
     """`task` is a built-in's name, a Gymnasium id or environment, or a task object."""
+    if not isinstance(options, Mapping | None):
+        raise ValueError(f"task_options must be a dict, not {options!r}")
     if isinstance(task, str):
         if task.lower() in BUILT_IN:
             return _built_in(task.lower(), options or {})
@@ -54,10 +57,11 @@ def _registered(name: str, options: Mapping[str, Any]) -> ControlTask:
     except ModuleNotFoundError:
         raise ValueError(f'{unknown}, and Gymnasium needs `pip install ".[all]"`') from None
 
-    def make() -> Any:
-        try:
-            return gymnasium.make(name, **{"disable_env_checker": True, **options})
-        except (gymnasium.error.Error, ImportError, TypeError) as error:
-            raise ValueError(f"{unknown}, and Gymnasium cannot make it: {error}") from None
-
-    return GymTask(make)
+    try:
+        first = gymnasium.make(name, **{"disable_env_checker": True, **options})
+    except Exception as error:  # an environment may raise anything at a bad option
+        if name in gymnasium.registry:
+            raise ValueError(f"Gymnasium cannot make {name}: {error!r}") from error
+        raise ValueError(f"{unknown}, and Gymnasium cannot make it: {error}") from None
+    # Unlike the name, its specification holds in a process that has not registered it.
+    return GymTask(functools.partial(gymnasium.make, first.spec or name))

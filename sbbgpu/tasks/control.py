@@ -7,6 +7,8 @@ import numpy as np
 
 from sbbgpu.evolution.random import uniforms
 
+MAX_ACTIONS = 2**16
+
 
 class Hints(NamedTuple):
     """What the default preset may know of a task's geometry. Trained policies do not need it.
@@ -24,9 +26,9 @@ class Hints(NamedTuple):
     stand_in: "ControlTask | None" = None  # the task with a more telling reward, to train on
 
     @classmethod
-    def plain(cls, n_inputs: int, n_actions: int) -> "Hints":
+    def plain(cls, task: "ControlTask") -> "Hints":
         """Hints that change nothing."""
-        return cls([[f"x{i}" for i in range(n_inputs)]], [range(n_actions)])
+        return cls([name_inputs(len(task.input_names))], [range(len(task.action_names))])
 
 
 class ControlTask:
@@ -38,6 +40,7 @@ class ControlTask:
     name: str
     action_names: Sequence[str]
     action_values: np.ndarray | None = None  # float32 (actions, dimensions), if they are real
+    native_actions: np.ndarray | None = None  # the same, in an environment's own type and shape
     input_names: Sequence[str]  # of an observation's columns
     max_steps: int
     target: float | None = None  # a mean reward at which there is no more to learn
@@ -85,6 +88,16 @@ class ControlTask:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The next states, the rewards, and which episodes have ended."""
         raise NotImplementedError
+
+
+def name_inputs(count: int) -> list[str]:
+    return [f"x{i}" for i in range(count)]
+
+
+def name_actions(count: int, values: np.ndarray | None = None) -> list[str]:
+    if values is None:
+        return [f"action {i}" for i in range(count)]
+    return ["[" + ", ".join(f"{x:g}" for x in row) + "]" for row in values]
 
 
 def integers(rng: np.ndarray, limit: int, count: int) -> np.ndarray:

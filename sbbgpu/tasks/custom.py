@@ -1,15 +1,12 @@
 """`CustomTask`: a user's own task object, with checks on all that it returns."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from sbbgpu.evolution.random import generator
-from sbbgpu.tasks.control import ControlTask, integers
-
-_MAX_ACTIONS = 2**16
-_LARGEST = float(np.finfo(np.float32).max)
+from sbbgpu.tasks.checks import check_integer, check_names, check_numbers
+from sbbgpu.tasks.control import MAX_ACTIONS, ControlTask, integers, name_actions, name_inputs
 
 
 class CustomTask(ControlTask):
@@ -23,13 +20,15 @@ class CustomTask(ControlTask):
                     f"task must be a name, or an object with the methods starts and step; "
                     f"{self.name} has no {method}"
                 )
-        if (values := getattr(task, "action_values", None)) is not None:
-            values = np.reshape(values, (len(values), -1))
-            self.action_values = self._numbers("action_values", values, len(values)).astype("f4")
-        n_actions = getattr(task, "n_actions", None) if values is None else len(values)
-        max_steps = getattr(task, "max_steps", None)
+        max_steps, n_actions = getattr(task, "max_steps", None), getattr(task, "n_actions", None)
         self.max_steps = check_integer(f"{self.name}.max_steps", max_steps, 1, 2**24)
-        n_actions = check_integer(f"{self.name}.n_actions", n_actions, 2, _MAX_ACTIONS)
+        if (values := getattr(task, "action_values", None)) is not None:
+            values = check_numbers(f"{self.name}.action_values", values)
+            if not (values.ndim and values.size and 2 <= len(values) <= MAX_ACTIONS):
+                raise ValueError(f"{self.name}.action_values must have 2 to {MAX_ACTIONS:,} rows")
+            n_actions = len(values)
+            self.action_values = values.reshape(n_actions, -1).astype(np.float32)
+        n_actions = check_integer(f"{self.name}.n_actions", n_actions, 2, MAX_ACTIONS)
         self.action_names = self._names("action_names", name_actions(n_actions, self.action_values))
         self.target = getattr(task, "target", None)
         self.is_structured = hasattr(task, "vary")
@@ -37,11 +36,12 @@ class CustomTask(ControlTask):
         self._state_size = self._n_inputs = None
         states = self.starts(generator(0), 3)
         self._state_size, self._n_inputs = states.shape[1], self.observe(states).shape[1]
-        self.input_names = self._names("input_names", [f"x{i}" for i in range(self._n_inputs)])
+        self.input_names = self._names("input_names", name_inputs(self._n_inputs))
 
     def starts(self, rng: np.ndarray, count: int) -> np.ndarray:
+        """A copy, since the task may return a view of starts that it keeps."""
         starts = self._task.starts(_numpy_generator(rng), count)
-        return self._numbers("the result of starts", starts, count, self._state_size)
+        return self._numbers("the result of starts", starts, count, self._state_size).copy()
 
     def vary(self, rng: np.ndarray, starts: np.ndarray) -> np.ndarray:
         varied = self._task.vary(_numpy_generator(rng), starts.copy())
@@ -70,49 +70,23 @@ class CustomTask(ControlTask):
         return (
             self._numbers("the states from step", result[0], *shape),
             self._numbers("the rewards from step", result[1], shape[0], ndim=1),
-            self._numbers("the done flags from step", result[2], shape[0], ndim=1) != 0,
+            self._numbers("the done flags from step", result[2], shape[0], ndim=1).astype(bool),
         )
 
     def _numbers(
         self, what: str, values: Any, n_rows: int, width: int | None = None, ndim: int = 2
     ) -> np.ndarray:
-        try:
-            array = np.asarray(values)
-        except ValueError as error:
-            raise ValueError(f"{self.name}: {what} must be an array: {error}") from None
-        if array.dtype.kind not in "biuf":
-            raise ValueError(f"{self.name}: {what} must hold real numbers, not {array.dtype}")
+        array = check_numbers(f"{self.name}: {what}", values)
         found = array.shape[1] if array.ndim == 2 and array.shape[1] else "columns"
         expected = (n_rows, width or found)[:ndim]
         if array.shape != expected:
             wanted = str(expected).replace("'", "")
             raise ValueError(f"{self.name}: {what} must have shape {wanted}, not {array.shape}")
-        check_finite(f"{self.name}: {what}", array)
         return array
 
     def _names(self, what: str, default: list[str]) -> list[str]:
-        names = list(map(str, getattr(self._task, what, default)))
-        if len(names) != len(default):
-            raise ValueError(f"{self.name}.{what} must list {len(default)} names, not {len(names)}")
-        return names
-
-
-def check_integer(what: str, value: Any, low: int, high: int) -> int:
-    if not (isinstance(value, Integral) and low <= int(value) <= high):
-        raise ValueError(f"{what} must be an integer from {low} to {high:,}, not {value!r}")
-    return int(value)
-
-
-def check_finite(what: str, array: np.ndarray) -> None:
-    if array.dtype.kind == "f" and not (is_fine := abs(array) <= _LARGEST).all():
-        at = np.argwhere(~is_fine)[0]
-        raise ValueError(f"{what} must be finite in float32, but row {at[0]} holds {array[*at]}")
-
-
-def name_actions(count: int, values: np.ndarray | None) -> list[str]:
-    if values is None:
-        return [f"action {i}" for i in range(count)]
-    return ["[" + ", ".join(f"{x:g}" for x in row) + "]" for row in values]
+        names = getattr(self._task, what, None)
+        return default if names is None else check_names(f"{self.name}.{what}", names, len(default))
 
 
 def _numpy_generator(rng: np.ndarray) -> np.random.Generator:

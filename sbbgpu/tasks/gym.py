@@ -1,16 +1,16 @@
 """`GymTask`: any Gymnasium environment. A start is a seed for `reset`."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from sbbgpu.evolution.random import generator
-from sbbgpu.tasks.control import ControlTask, integers
-from sbbgpu.tasks.custom import check_finite, name_actions
+from sbbgpu.tasks.checks import check_integer, check_numbers
+from sbbgpu.tasks.control import MAX_ACTIONS, ControlTask, integers, name_actions, name_inputs
 
-_MAX_ACTIONS = 729
+_MAX_GRID = 729  # points of a space of several dimensions
 _LEVELS = (9, 5, 3)  # of a real dimension: the first with which all combinations fit
 _MAX_STEPS = 1000  # where the environment sets no limit
 
@@ -25,11 +25,20 @@ class GymTask(ControlTask):
         self._make, self._environments = make, [make()]
         first = self._environments[0]
         self.name = first.spec.id if first.spec else type(first.unwrapped).__name__
-        self.max_steps = getattr(first.spec, "max_episode_steps", None) or _MAX_STEPS
+        self.max_steps = _step_limit(first)
         self.target = getattr(first.spec, "reward_threshold", None)
-        self._actions, self.action_values = _list_actions(first.action_space)
-        self.action_names = name_actions(len(self._actions), self.action_values)
-        self.input_names = [f"x{i}" for i in range(len(flatten(first.reset(seed=0)[0])))]
+        actions = _list_actions(self.name, first.action_space)
+        if actions.dtype.kind == "f" or not np.array_equal(actions, np.arange(len(actions))):
+            self.native_actions = actions
+            self.action_values = actions.reshape(len(actions), -1).astype(np.float32)
+        self.action_names = name_actions(len(actions), self.action_values)
+        seen = first.reset(seed=0)[0]
+        self._is_nested = isinstance(seen, Mapping | tuple)
+        self.input_names = name_inputs(len(flatten(seen)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process makes its own environments."""
+        return vars(self) | {"_environments": []}
 
     def parameters(self, preset: str) -> Mapping[str, Any]:
         if preset == "thesis":
@@ -53,25 +62,28 @@ class GymTask(ControlTask):
         self, states: np.ndarray, actions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         numbers = states[:, 0].astype(np.intp)
-        pairs = zip(numbers.tolist(), actions.tolist(), strict=True)
-        results = [self._environments[i].step(self._actions[action]) for i, action in pairs]
+        # Indexing makes a copy, which an environment may change.
+        given = actions.tolist() if self.native_actions is None else self.native_actions[actions]
+        pairs = zip(numbers.tolist(), given, strict=True)
+        results = [self._environments[i].step(action) for i, action in pairs]
         seen, paid, terminated, truncated, _ = zip(*results, strict=True)
-        rewards = np.array(paid, np.float64).reshape(len(states))
-        check_finite(f"{self.name}: the rewards from step", rewards)
+        rewards = self._rows("the rewards from step", paid, 1)[:, 0]
         return self._states(numbers, seen), rewards, np.logical_or(terminated, truncated)
 
-    def _states(self, numbers: np.ndarray, seen: Any) -> np.ndarray:
+    def _states(self, numbers: np.ndarray, seen: Sequence[Any]) -> np.ndarray:
+        if self._is_nested:
+            seen = [flatten(observation) for observation in seen]
         states = np.empty((len(numbers), 1 + len(self.input_names)))
         states[:, 0] = numbers
-        for state, row in zip(states, map(flatten, seen), strict=True):
-            if len(row) != len(self.input_names):
-                raise ValueError(
-                    f"{self.name}: an observation must hold {len(self.input_names)} numbers, as "
-                    f"the first did, not {len(row)}"
-                )
-            state[1:] = row
-        check_finite(f"{self.name}: the observations", states)
+        states[:, 1:] = self._rows("the observations", seen, len(self.input_names))
         return states
+
+    def _rows(self, what: str, values: Sequence[Any], width: int) -> np.ndarray:
+        try:
+            rows = np.array(values, np.float64).reshape(len(values), width)
+        except (TypeError, ValueError):
+            raise ValueError(f"{self.name}: {what} must be numbers, {width} at a time") from None
+        return check_numbers(f"{self.name}: {what}", rows)
 
 
 def flatten(observation: Any) -> np.ndarray:
@@ -83,15 +95,21 @@ def flatten(observation: Any) -> np.ndarray:
     return np.asarray(observation).ravel()
 
 
-def _list_actions(space: Any) -> tuple[list[Any], np.ndarray | None]:
-    """The actions as the environment takes them, and as rows unless they are just 0, 1, ..."""
+def _step_limit(environment: Any) -> int:
+    """That of the outermost `TimeLimit`. An environment that was never registered has no `spec`."""
+    name = "_max_episode_steps"
+    return environment.get_wrapper_attr(name) if environment.has_wrapper_attr(name) else _MAX_STEPS
+
+
+def _list_actions(name: str, space: Any) -> np.ndarray:
+    """The actions as the environment takes them, along the first axis."""
     from gymnasium import spaces
 
     if isinstance(space, spaces.Discrete):
-        actions = list(range(space.start, space.start + space.n))
-        return actions, np.array(actions, np.float32)[:, None] if space.start else None
+        count = check_integer(f"{name}: the number of actions", space.n, 1, MAX_ACTIONS)
+        return np.arange(space.start, space.start + count, dtype=space.dtype)
     if isinstance(space, spaces.Box):
-        n_levels = next((n for n in _LEVELS if n**space.low.size <= _MAX_ACTIONS), _LEVELS[-1])
+        n_levels = next((n for n in _LEVELS if n**space.low.size <= _MAX_GRID), _LEVELS[-1])
         low = np.where(space.bounded_below, space.low, np.minimum(space.high, 1) - 2).ravel()
         high = np.where(space.bounded_above.ravel(), space.high.ravel(), np.maximum(low, -1) + 2)
         axes = [np.unique(axis.astype(space.dtype)) for axis in np.linspace(low, high, n_levels).T]
@@ -103,13 +121,10 @@ def _list_actions(space: Any) -> tuple[list[Any], np.ndarray | None]:
         axes = [np.arange(2)] * int(np.prod(space.shape))
     else:
         raise ValueError(
-            f"the actions must be Discrete, Box, MultiDiscrete or MultiBinary, not {space}"
+            f"{name}: the actions must be Discrete, Box, MultiDiscrete or MultiBinary, not {space}"
         )
-    rows = list(itertools.islice(itertools.product(*axes), _MAX_ACTIONS + 1))
-    if len(rows) > _MAX_ACTIONS:  # a fixed sample stands for them
+    rows = np.array(list(itertools.islice(itertools.product(*axes), _MAX_GRID + 1)))
+    if len(rows) > _MAX_GRID:  # a fixed sample stands for them
         rng = generator(0)
-        rows = list(
-            zip(*(axis[integers(rng, len(axis), _MAX_ACTIONS)] for axis in axes), strict=True)
-        )
-    values = np.array(rows, np.float32)
-    return list(values.astype(space.dtype).reshape(-1, *space.shape)), values
+        rows = np.column_stack([axis[integers(rng, len(axis), _MAX_GRID)] for axis in axes])
+    return rows.astype(space.dtype).reshape(-1, *space.shape)

@@ -13,11 +13,7 @@ from sbbgpu.programs.tracing import Value, equal, fma, select
 from sbbgpu.tasks.control import Hints, integers
 from sbbgpu.tasks.traced import SEARCH, State, TracedTask, flag, total
 
-OPPONENTS = (
-    "random",
-    "greedy",
-    "blocking",
-)  # by skill: the second takes a win, the third blocks too
+OPPONENTS = ("random", "greedy", "blocking")  # the second takes a win, and the third blocks too
 _LINES = ((0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6))
 _CELLS = tuple(
     f"{row}_{column}"

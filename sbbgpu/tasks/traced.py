@@ -10,7 +10,10 @@ import numpy as np
 from sbbgpu.episodes.native import compile_graph
 from sbbgpu.episodes.rules import REWARD, Graph, Rules, inputs
 from sbbgpu.programs.arithmetic import ROUNDER, clean
-from sbbgpu.programs.tracing import Value, fma, select
+from sbbgpu.programs.encoding import FEATURE, REGISTER
+from sbbgpu.programs.operators import OPERATORS
+from sbbgpu.programs.programs import Programs
+from sbbgpu.programs.tracing import Value, fma, literal, select
 from sbbgpu.tasks.control import ControlTask
 
 State = Sequence[Value]
@@ -45,9 +48,12 @@ class TracedTask(ControlTask):
         """From an episode's last state: its reward in [0, 1], and 1 if it is solved or else 0."""
         raise NotImplementedError
 
-    def rules(self, centers: Iterable[float], scales: Iterable[float]) -> Rules:
-        """The graphs, for programs that read `(observation - centers) * scales`."""
-        return Rules(_sensing(self, tuple(centers), tuple(scales)), *_dynamics(self))
+    def rules(self, centers: Iterable[float], scales: Iterable[float], prelude: str = "") -> Rules:
+        """The graphs, for programs that read `(observation - centers) * scales`.
+
+        The registers that the program `prelude` fills from those follow, as further features.
+        """
+        return Rules(_sensing(self, tuple(centers), tuple(scales), prelude), *_dynamics(self))
 
     def reset(self, starts: np.ndarray) -> np.ndarray:
         states = np.zeros((len(starts), self.state_size), np.float32)
@@ -56,7 +62,7 @@ class TracedTask(ControlTask):
 
     def observe(self, states: np.ndarray) -> np.ndarray:
         n_inputs = len(self.input_names)
-        return compile_graph(_sensing(self, (0,) * n_inputs, (1,) * n_inputs))(states)
+        return compile_graph(_sensing(self, (0,) * n_inputs, (1,) * n_inputs, ""))(states)
 
     def step(
         self, states: np.ndarray, actions: np.ndarray
@@ -71,11 +77,25 @@ class TracedTask(ControlTask):
 
 # Graphs are remembered, so that each is compiled once.
 @functools.lru_cache(64)
-def _sensing(task: TracedTask, centers: Sequence[float], scales: Sequence[float]) -> Graph:
+def _sensing(
+    task: TracedTask, centers: Sequence[float], scales: Sequence[float], prelude: str
+) -> Graph:
     *state, _ = inputs(task.state_size)
     seen = zip(task.sense(state), centers, scales, strict=True)
     features = tuple(clean((x - float(center)) * float(scale)) for x, center, scale in seen)
-    return Graph(task.state_size, features)
+    return Graph(task.state_size, (*features, *_registers(prelude, features)))
+
+
+def _registers(program: str, features: State) -> list[Value]:
+    """What a program leaves in each register, up to the last that it writes."""
+    code = [step for step in Programs.parse(program).code[0] if step["op"]]
+    registers = [literal(0.0)] * max((step["dest"] + 1 for step in code), default=0)
+    for step in code:
+        k = literal(step["constant"])
+        sources = {REGISTER: registers, FEATURE: features}.get(step["mode"])
+        y = k if sources is None else sources[step["source"]]
+        registers[step["dest"]] = OPERATORS[step["op"]].function(registers[step["dest"]], y, k)
+    return registers
 
 
 @functools.lru_cache(64)

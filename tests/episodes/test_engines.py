@@ -11,8 +11,9 @@ from sbbgpu.episodes.cuda import play_source
 from sbbgpu.episodes.deciding import decide
 from sbbgpu.episodes.forest import Forest
 from sbbgpu.evolution.random import generator
-from sbbgpu.policies.player import Player, walk
+from sbbgpu.policies.player import Player
 from sbbgpu.policies.scaling import centers_and_scales, make_features
+from sbbgpu.policies.stepping import walk
 from sbbgpu.programs.encoding import FEATURE
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.teams import Teams

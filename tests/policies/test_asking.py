@@ -97,7 +97,7 @@ def test_calls_out_of_order_and_bad_rewards_are_refused_and_lose_nothing():
 
 
 @pytest.mark.parametrize(
-    "arguments", [{"actions": 1}, {"actions": "ab"}, {"input_names": "x"}, {"levels": 2}], ids=str
+    "arguments", [{"actions": 1}, {"actions": "ab"}, {"input_names": "xy"}, {"levels": 2}], ids=str
 )
 def test_bad_arguments_are_named(arguments):
     with pytest.raises(ValueError, match=next(iter(arguments))):

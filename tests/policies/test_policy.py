@@ -41,7 +41,11 @@ def test_one_state_acts_as_it_does_in_a_batch(policy):
         (np.zeros((2, 3, 4)), "shape"),
         ([[0, 0, 0, 0], [0, np.nan, 0, 0]], "row 1 holds nan"),
         ([1e39, 0, 0, 0], "finite in float32"),
+        (np.float16([np.inf, 0, 0, 0]), "holds inf"),
         (list("abcd"), "real numbers"),
+        ([[0, 0, 0, 0], [0]], "rows of one length"),
+        ({"x": 1, "y": 2, "semi": 0, "cab": 0}, "lack the inputs .'semi_angle', 'cab_angle'"),
+        (pd.DataFrame(STATES, columns=["y", "x", "semi", "cab"]), "lack the inputs"),
     ],
 )
 def test_bad_states_are_refused(policy, states, message):
@@ -49,13 +53,25 @@ def test_bad_states_are_refused(policy, states, message):
         policy.act(states)
 
 
-def test_a_frame_is_matched_by_name(policy):
-    names = policy.columns_.names
-    states = np.random.default_rng(0).normal(0, 20, (200, len(names)))
-    assert (policy.act(states[:, ::-1]) != policy.act(states)).any()
-    assert (
-        policy.act(pd.DataFrame(states, columns=names)[names[::-1]]) == policy.act(states)
-    ).all()
+def test_frames_series_and_dicts_are_matched_by_name(policy):
+    frame = pd.DataFrame(STATES[:50], columns=policy.columns_.names).iloc[:, ::-1]
+    expected = policy.act(STATES[:50]).tolist()
+    assert policy.act(frame.to_numpy()).tolist() != expected
+    assert policy.act(frame).tolist() == policy.act(frame.to_dict("list")).tolist() == expected
+    assert [policy.act(row) for _, row in frame.iterrows()] == expected
+    assert [policy.act(row) for row in frame.to_dict("records")] == expected
+
+
+def test_an_observation_may_come_in_its_own_shape(policy):
+    expected = policy.act(STATES[:50]).tolist()
+    assert [policy.act(state.reshape(2, 2)) for state in STATES[:50]] == expected
+    assert [policy.act((state[:3], state[3])) for state in STATES[:50]] == expected
+    assert policy.act(tuple(STATES[:50])).tolist() == expected
+
+
+def test_threads_share_a_large_batch(policy):
+    actions = policy.act(np.tile(STATES, (150, 1)), n_jobs=3)
+    np.testing.assert_array_equal(actions, np.tile(policy.act(STATES), 150))
 
 
 def test_a_file_and_a_pickle_keep_everything(policy, tmp_path):
@@ -82,6 +98,7 @@ def test_test_starts_follow_the_seed(policy):
         (lambda document, arrays: arrays["features"]["spread"].fill(3), "features"),
         (lambda document, arrays: arrays["population.actions"].fill(3), "teams"),
         (lambda document, arrays: arrays.update(action_values=np.ones(3)), "action values"),
+        (lambda document, arrays: arrays.update(native_actions=np.ones(3)), "native actions"),
     ],
 )
 def test_an_unsound_file_is_refused(policy, damage, message, tmp_path):
@@ -138,6 +155,7 @@ def test_ctrl_c_saves_the_policy_and_the_command_resumes(run, monkeypatch):
         ("truck --set n_teams", "NAME=VALUE"),
         ("tictactoe --option opponents=3", "opponents must"),
         ("CartPole-v1 --option colour=red", "colour"),
+        ("FrozenLake-v1 --option map_name=huge", "cannot make FrozenLake-v1: KeyError"),
     ],
 )
 def test_mistakes_are_reported_before_training(run, arguments, message, monkeypatch):

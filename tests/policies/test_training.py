@@ -3,19 +3,16 @@
 import shutil
 import signal
 from pathlib import Path
-from typing import ClassVar
 
-import gymnasium
 import numpy as np
 import pytest
-from gymnasium import spaces
 
 from sbbgpu import Programs, load, train_policy
 from sbbgpu.evolution.level import Level
 from sbbgpu.evolution.random import generator
 from sbbgpu.policies.expansion import Expansion
-from sbbgpu.policies.player import walk
 from sbbgpu.policies.policy import Policy
+from sbbgpu.policies.stepping import walk
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.teams import Teams
 from sbbgpu.tasks.catalogue import make_task
@@ -79,19 +76,11 @@ def test_hints_are_true_symmetries(name):
         cube, terms = SOLVED[MOVES[0]], [int(term[1:]) for term in hints.views[0]]
         rule = "; ".join(f"r0 = r0 + (x{i} == {cube[at]})" for i, at in enumerate(terms))
         tree = Hierarchy(Programs.parse(rule), Teams.of([[0]], 1), np.array([6]), np.array([0]))
-        policy = Policy.of(Expansion(hints, 2).plain(tree), task.input_names, 12)
+        policy = Policy.of(Expansion(hints, 54, 2).plain(tree), task.input_names, 12)
         assert policy.act(SOLVED[MOVES]).tolist() == [*range(6, 12), *range(6)]
     elif name == "tictactoe":
-        lines = {
-            (0, 1, 2),
-            (3, 4, 5),
-            (6, 7, 8),
-            (0, 3, 6),
-            (1, 4, 7),
-            (2, 5, 8),
-            (0, 4, 8),
-            (2, 4, 6),
-        }
+        grid = np.arange(9).reshape(3, 3)
+        lines = {*map(tuple, grid), *map(tuple, grid.T), (0, 4, 8), (2, 4, 6)}
         assert len({tuple(view) for view in hints.views}) == 8
         assert all({tuple(sorted(turn[list(x)])) for x in lines} == lines for turn in hints.actions)
     else:
@@ -99,8 +88,9 @@ def test_hints_are_true_symmetries(name):
         for action in (0, 0, 1, 2):
             states = task.step(states, [action] * 50)[0]
             mirrored = task.step(mirrored, [hints.actions[1][action]] * 50)[0]
-        second = Expansion(hints._replace(views=hints.views[1:]), 2).terms(task.observe(states))
-        first = Expansion(hints, 2).terms(task.observe(mirrored))
+        n_inputs, mirror = len(task.input_names), hints._replace(views=hints.views[1:])
+        second = Expansion(mirror, n_inputs, 2).terms(task.observe(states))
+        first = Expansion(hints, n_inputs, 2).terms(task.observe(mirrored))
         np.testing.assert_allclose(first, second, atol=1e-4)
 
 
@@ -137,6 +127,28 @@ def test_a_users_task_is_learned_far_from_the_origin():
     assert results.solved is None and results.steps.max() <= 10
 
 
+def test_starts_that_a_task_keeps_are_left_alone():
+    class Fixed(Corridor):
+        kept = np.linspace(990, 1010, 500)[:, None]
+
+        def starts(self, rng, count):
+            return self.kept[:count]
+
+    train_policy(Fixed(), **QUICK | {"levels": 1})
+    np.testing.assert_array_equal(Fixed.kept[:, 0], np.linspace(990, 1010, 500))
+
+
+def test_gains_in_tiny_rewards_count_as_progress():
+    class Tiny(Corridor):
+        def step(self, states, actions):
+            states, rewards, done = super().step(states, actions)
+            return states, rewards * 2**-30, done
+
+    settings = QUICK | {"levels": 1, "n_generations": 99, "patience": 5, "validation_interval": 1}
+    plain, tiny = (len(train_policy(task, **settings).history_) for task in (Corridor(), Tiny()))
+    assert min(plain, tiny) > 6  # where a run without progress stops
+
+
 def test_a_users_task_may_have_real_actions_hidden_state_and_mutable_starts():
     class Throttle(Corridor):
         action_values, input_names, n_varied = (-1.5, 0.0, 1.5), ("offset",), 0
@@ -154,9 +166,8 @@ def test_a_users_task_may_have_real_actions_hidden_state_and_mutable_starts():
 
     task = Throttle()
     policy = train_policy(task, levels=1, point_selection="sbb", n_generations=20, random_state=0)
-    assert policy.act([[-6], [6]]).tolist() == [[1.5], [-1.5]] and policy.act([6]).tolist() == [
-        -1.5
-    ]
+    assert policy.act([[-6], [6]]).tolist() == [[1.5], [-1.5]]
+    assert policy.act([6]).tolist() == [-1.5]
     assert task.n_varied and "offset" in policy.explain()
 
 
@@ -178,7 +189,9 @@ def test_a_users_task_may_have_real_actions_hidden_state_and_mutable_starts():
         ({"observe": lambda _, s: s.T}, "observe must have shape"),
         ({"n_actions": 1}, "n_actions must be an integer from 2"),
         ({"max_steps": None}, "max_steps must be an integer"),
-        ({"action_names": ["only one"]}, "must list 2 names"),
+        ({"action_values": 3}, "action_values must have 2 to"),
+        ({"action_names": ["same", "same"]}, "must list 2 different names"),
+        ({"action_names": ["only one"]}, "must list 2 different names"),
     ],
 )
 def test_a_faulty_task_is_named(fault, message):
@@ -196,6 +209,8 @@ def test_a_faulty_task_is_named(fault, message):
         ({"task": Corridor(), "device": "cuda"}, "steps in Python"),
         ({"task_options": {"reward": "big"}}, "reward must be"),
         ({"task_options": {"goal": "handstand"}}, "no option 'goal'"),
+        ({"task_options": "binary"}, "task_options must be a dict"),
+        ({"effort": 2}, "effort applies to estimators"),
         ({"preset": "best"}, "preset must be"),
         ({"levels": 0}, "levels must be"),
         ({"time_limit": -1}, "time_limit must be"),
@@ -208,59 +223,6 @@ def test_a_faulty_task_is_named(fault, message):
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         train_policy(**{"task": "truck"} | arguments)
-
-
-def test_gymnasium_stops_at_the_reward_threshold():
-    policy = train_policy(
-        "CartPole-v1",
-        task_options={"max_episode_steps": 40},
-        target_score=39,
-        n_validation=16,
-        random_state=0,
-    )
-    assert policy.history_[-1]["validation_score"] >= 39 and len(policy.history_) < 50
-    environment, n_steps = gymnasium.make("CartPole-v1", max_episode_steps=40), 0
-    for seed in range(10):
-        state, ends = environment.reset(seed=seed)[0], [False]
-        while not any(ends):
-            state, _, *ends, _ = environment.step(policy.act(state))
-            n_steps += 1
-    assert n_steps > 360  # random play lasts about 22 steps
-
-
-class Echo(gymnasium.Env):
-    """One step, which pays for the sum of the action's numbers."""
-
-    metadata: ClassVar = {}
-    observation_space = spaces.Dict(b=spaces.Discrete(3), a=spaces.Box(0, 1, (2, 2)))
-
-    def __init__(self, action_space):
-        self.action_space = action_space
-
-    def reset(self, *, seed=None, options=None):
-        return {"b": seed % 3, "a": np.ones((2, 2), np.float32)}, {}
-
-    def step(self, action):
-        assert action in self.action_space
-        return self.reset(seed=0)[0], np.sum(action), True, False, {}
-
-
-@pytest.mark.parametrize(
-    ("space", "best"),
-    [
-        (spaces.Box(-2, 2, (1,)), [2]),
-        (spaces.Box(-np.inf, np.inf, (1,)), [1]),
-        (spaces.Discrete(3, start=-1), [1]),
-        (spaces.MultiDiscrete([2, 3]), [1, 2]),
-        (spaces.MultiBinary(2), [1, 1]),
-        (spaces.Box(0, 1, (2, 9)), None),
-    ],
-    ids=str,
-)
-def test_every_kind_of_gymnasium_action(space, best):
-    policy = train_policy(Echo(space), levels=1, n_generations=6, n_validation=16, random_state=0)
-    action = policy.act(Echo(space).reset(seed=1)[0])
-    assert action.tolist() == best if best else action.shape == (18,)
 
 
 def test_a_saved_population_serves_as_the_actions_of_a_new_task(tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from sbbgpu.evolution.random import generator
-from sbbgpu.policies.player import walk
+from sbbgpu.policies.stepping import walk
 from sbbgpu.tasks.acrobot import Acrobot
 from sbbgpu.tasks.rubik import SOLVED, Rubik
 from sbbgpu.tasks.tictactoe import OPPONENTS, TicTacToe
