@@ -50,7 +50,10 @@ def train_on_files(
     estimator = (SBBRegressor if regresses else SBBClassifier)(**parameters)
     seconds = _fit(estimator, X, y)
     estimator.columns_ = replace(
-        estimator.columns_, names=list(plan.features), in_file=plan.in_file
+        estimator.columns_,
+        names=list(plan.features),
+        in_file=plan.in_file,
+        dates=plan.named_dates(),
     )
     if output and output.exists() and estimator.interrupted_ and not estimator.n_instructions_:
         _say(f"Warning: nothing was learned yet, so {output} is left as it was")
@@ -153,20 +156,18 @@ def _open_test(
 ) -> tuple[Table, pd.Series]:
     """Check every row of a test file, and return its targets too."""
     plan = training.plan
-    # Only the kind of a text column matters here, and whether it is used.
-    used = {
-        i: plan.features[name] is not None
-        for i, name in enumerate(plan.features)
+    # Only the kind of a text column matters here, and whether it is used: then it has a category.
+    categories = {
+        i: [] if position is None else [""]
+        for i, (name, position) in enumerate(plan.features.items())
         if name in plan.texts
     }
-    columns = Columns(list(plan.features), {i: [""] * u for i, u in used.items()}, plan.in_file)
+    columns = Columns(list(plan.features), categories, plan.in_file, plan.named_dates())
     is_alike = options.dataset == training.options.dataset
     target = options.target or (plan.target_name if is_alike else None)
     unread = [name for name, position in plan.features.items() if position is None]
     options = replace(options, target=target, model_target=plan.target_name, model_unread=unread)
     table = Table.for_model(file, columns, options, str if classes else float)
-    if table.plan.day_first is None:
-        table.plan.day_first = plan.day_first
     if table.plan.target is None:
         raise ValueError(f"{file}: the target column {table.plan.target_name!r} is missing")
     y = pd.concat([y for _, y in table.batches()], ignore_index=True)

@@ -107,7 +107,7 @@ class Decoder:
 
     def _parse(self, block: Block, name: str, position: int) -> np.ndarray:
         cells = block.column(position)
-        if position in self.plan.dates:
+        if position in self.plan.dates and is_spelled(cells):
             return to_seconds(tidy(cells), self.plan.day_first)
         try:
             values = to_numbers(cells, self.plan.decimal_comma)

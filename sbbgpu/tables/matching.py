@@ -43,7 +43,7 @@ def plan_matching(
     tallies: dict[int, Tally] = defaultdict(Tally)
     for block in source.head:
         add_block(tallies, block, numeric)
-    plan.learn_spellings(tallies, options)
+    plan.learn_spellings(tallies, columns.dates, options)
     return plan
 
 

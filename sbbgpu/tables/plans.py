@@ -28,7 +28,7 @@ class Plan:
     target_name: str | None = None
     target_type: type = str  # float for real values, int where that loses no spelling, or str
     decimal_comma: bool = False
-    dates: set[int] = field(default_factory=set)  # features that spell out dates
+    dates: set[int] = field(default_factory=set)  # features that hold dates
     day_first: bool | None = None  # None if neither the options nor the dates tell
     in_file: tuple[str, ...] = ()  # as in `Columns`
     blank: range = range(0)  # columns that only come from separators at the line ends
@@ -36,12 +36,23 @@ class Plan:
     tallies: dict[int, Tally] = field(default_factory=dict)  # of text that might prove numeric
     labels: Tally | None = None  # of classes that might prove to be real values
 
-    def learn_spellings(self, numeric: dict[int, Tally], options: Options) -> None:
+    def learn_spellings(
+        self, numeric: dict[int, Tally], known_dates: dict[str, bool | None], options: Options
+    ) -> None:
         """Note how the numeric columns write their numbers and dates."""
         self.decimal_comma = any(tally.has_decimal_commas for tally in numeric.values())
-        self.dates = {i for i, tally in numeric.items() if tally.is_dates} - {self.target}
-        orders = [options.day_first, *(numeric[i].day_first for i in sorted(self.dates))]
+        seen = {i: tally.day_first for i, tally in sorted(numeric.items()) if tally.is_dates}
+        self.dates = {
+            i
+            for name, i in self.features.items()
+            if i is not None and name not in self.texts and (i in seen or name in known_dates)
+        }
+        orders = [options.day_first, *seen.values(), *known_dates.values()]
         self.day_first = next((order for order in orders if order is not None), None)
+
+    def named_dates(self) -> dict[str, bool | None]:
+        """As in `Columns`."""
+        return {name: self.day_first for name, i in self.features.items() if i in self.dates}
 
 
 def plan_training(source: Source, blocks: Iterable[Block], options: Options) -> Plan:
@@ -102,7 +113,7 @@ def plan_training(source: Source, blocks: Iterable[Block], options: Options) -> 
             numeric[target] = tallies[target]
         elif not options.task:
             plan.labels = tallies[target]
-    plan.learn_spellings(numeric, options)
+    plan.learn_spellings(numeric, source.dates, options)
     return plan
 
 

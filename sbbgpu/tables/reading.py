@@ -172,8 +172,10 @@ class Table:
         return _join(held)
 
     def _write(self, path: Path, batches: Iterable[Batch]) -> Store:
-        plan = self.plan
-        return write_store(path, batches, list(plan.features), plan.in_file, self.options.task)
+        plan, task = self.plan, self.options.task
+        return write_store(
+            path, batches, list(plan.features), plan.in_file, task, plan.named_dates()
+        )
 
 
 class _Part(Rows):

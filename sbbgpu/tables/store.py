@@ -130,12 +130,13 @@ def write_store(
     names: Sequence[str] | None = None,
     in_file: Sequence[str] = (),
     task: str | None = None,
+    dates: dict[str, bool | None] | None = None,
 ) -> Store:
     """Write batches of `(X, y)`, atomically. The first batch sets the columns and their kinds.
 
     `X` is a frame, an array or a sparse matrix, and `y` may be None throughout. `names` names the
-    columns of an array or matrix, and `in_file` becomes `Columns.in_file`. `task` is kept for the
-    command line.
+    columns of an array or matrix, and `in_file` and `dates` are as in `Columns`. `task` is kept for
+    the command line.
     """
     if task not in _TASKS:
         raise ValueError(f"task must be one of {_TASKS}, not {task!r}")
@@ -147,7 +148,7 @@ def write_store(
                 writer.add(X, y)
         if writer is None:
             raise ValueError("there are no rows to store")
-        writer.finish(in_file, task)
+        writer.finish(in_file, task, dates)
     return Store(path)
 
 
@@ -180,7 +181,7 @@ class _Writer:
             raise ValueError(f"in the batch that starts at row {self.n_rows:,}: {error}") from None
         self.n_rows += X.shape[0]
 
-    def finish(self, in_file: Sequence[str], task: str | None) -> None:
+    def finish(self, in_file: Sequence[str], task: str | None, dates: dict | None) -> None:
         name = None if self.target_name is None else str(self.target_name)
         document = {
             "columns": self.names,
@@ -191,6 +192,7 @@ class _Writer:
             "target": {"name": name, "labels": list(self.labels)} if "y" in self.file else None,
         }
         self.digest.update(json.dumps(document).encode())
+        document["file_dates"] = dates or {}  # They change no value, so the digest leaves them out.
         text = json.dumps(document | {"sha256": self.digest.hexdigest()})
         self.file["document"] = np.frombuffer(text.encode(), np.uint8)
         self.file.attrs.update(format=_FORMAT, version=STORE_VERSION)

@@ -34,12 +34,12 @@ def describe(table: Table, n_rows: int, counts: Counter[Any] | None) -> str:
     plan = table.plan
     used = [name for name, position in plan.features.items() if position is not None]
     identifiers = [name for name, position in plan.features.items() if position is None]
-    dates = [name for name in used if plan.features[name] in plan.dates]
+    dates = list(plan.named_dates())
     kinds = {
         "numeric, with decimal commas" if plan.decimal_comma else "numeric": [
             name for name in used if name not in plan.texts and name not in dates
         ],
-        "dates" + _ORDERS[plan.day_first]: dates,
+        "of dates" + _ORDERS[plan.day_first]: dates,
         "text": [name for name in used if name in plan.texts],
         "not used, as each row has its own value (--columns '*' uses all)": identifiers,
         "left out": [n for n in plan.in_file if n not in plan.features and n != plan.target_name],

@@ -139,16 +139,23 @@ def test_a_model_follows_dates_however_they_are_saved():
     days = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=100), "y": np.arange(100) / 2})
     days.to_csv("all.csv", index=False, date_format="%d/%m/%Y")
     days[:9].to_csv("few.csv", index=False, date_format="%d/%m/%Y")
+    days.to_parquet("all.parquet")
     days.to_excel("all.xlsx", index=False)
-    assert "1 dates, day first" in run(f"train all.csv --test few.csv -o m.h5 {QUICK}").stderr
+    assert "1 of dates, day first" in run("convert all.csv -o all.h5").stderr
+    run(f"train all.h5 --test few.csv -o m.h5 {QUICK}")
     assert_same_model(
         load("m.h5"), quick("regression").fit(days[["day"]], days["y"]), days[["day"]]
     )
     expected = load("m.h5").predict(days[["day"]]).tolist()
-    assert table("predict m.h5 all.xlsx")["prediction"].tolist() == pytest.approx(expected)
+    for file, n_rows in [("all.xlsx", 100), ("all.parquet", 100), ("all.h5", 100), ("few.csv", 9)]:
+        printed = table(f"predict m.h5 {file}")["prediction"]
+        assert printed.tolist() == pytest.approx(expected[:n_rows])
+    Path("serial.csv").write_text("day\n45300\n")
+    for file in ("all.csv", "all.parquet"):
+        run(f"train {file} -o m.h5 {QUICK}")
+        assert "date column 'day' holds '45300'" in run("predict m.h5 serial.csv", status=1).stderr
     assert "--day-first" in run("predict m.h5 few.csv", status=1).stderr
-    printed = table("predict m.h5 few.csv --day-first")["prediction"]
-    assert printed.tolist() == pytest.approx(expected[:9])
+    assert len(table("predict m.h5 few.csv --day-first")) == 9
 
 
 def test_one_archive_for_training_and_testing():

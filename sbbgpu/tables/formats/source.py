@@ -84,6 +84,7 @@ class Source:
     unit: str = "row"  # what `Block.places` counts
     in_file: tuple[str, ...] = ()  # as in `Columns`, if this file was made from another
     task: str | None = None  # as in `Options`, likewise
+    dates: dict[str, bool | None] = field(default_factory=dict)  # as in `Columns`, if declared
     # Where rows can be read in any order: their number, and `cut(start, stop, last_only)`, which
     # may leave out all but the last column if asked.
     n_rows: int = 0

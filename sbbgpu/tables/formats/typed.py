@@ -44,7 +44,12 @@ def open_parquet(path: Path, options: Options) -> Source:
             yield Block(start + np.arange(len(batch)), dict(enumerate(cells)))
             start += len(batch)
 
-    return Source("Parquet", list(kept.values()), read, target=target)
+    dates = [
+        field.name
+        for field in file.schema_arrow
+        if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type)
+    ]
+    return Source("Parquet", list(kept.values()), read, target=target, dates=dict.fromkeys(dates))
 
 
 def open_workbook(path: Path, options: Options) -> Source:
@@ -103,4 +108,5 @@ def open_store(path: Path, options: Options) -> Source:
     source = cut_up(STORE, every, cut, len(store), block_rows(store.row_values or 1))
     source.has_header, source.in_file = has_header, store.columns.in_file
     source.target, source.task = -1 if target else None, store.task
+    source.dates = store.columns.dates
     return source
