@@ -121,7 +121,7 @@ def time_command(*arguments: str | Path) -> tuple[float, float]:
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e3
 
 
-def main(n_rows: str = "500000", *names: str) -> None:
+def main(n_rows: str = "200000", *names: str) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         store, model = folder / "store", folder / "model"
