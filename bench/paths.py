@@ -33,9 +33,11 @@ CASES = {
     "wide": ("madelon", "array", "auto"),
     "sparse": ("basehock", "sparse", "auto"),
     "many classes": ("letter", "array", "auto"),
+    "large, thesis": ("census_kdd", "text", "thesis"),
     "thesis": ("shuttle", "array", "thesis"),
 }
 BATCHES = (1, 100, 1000, 20_000)
+COMMAND = ["-m", "sbbgpu"]
 PEER_TRAINS = (
     "import lightgbm, pandas, sys; X = pandas.read_csv(sys.argv[1]); y = X.pop('diagnosis'); "
     "lightgbm.LGBMClassifier().fit(X, y).booster_.save_model('peer.txt')"
@@ -57,6 +59,10 @@ def least(call: Callable[[], object]) -> float:
     return min([first, *timeit.repeat(call, number=1, repeat=min(2000, int(0.15 / first)))])
 
 
+def run_python(arguments: list[Any], **options: Any) -> None:
+    subprocess.run([sys.executable, *arguments], capture_output=True, check=True, **options)
+
+
 class Case:
     """A data set, and the two models of it. They are kept in `folder`, and fitted only once."""
 
@@ -64,8 +70,8 @@ class Case:
         name, self.form, self.preset = CASES[title]
         self.title, self.path = f"{title}: {name}", folder / f"{name}.h5"
         self.kind = "Regressor" if name in REGRESSION else "Classifier"
-        X, X_test, y, _ = load_split(data, name)
-        self.rows = self._convert(X_test)
+        X, self.test, y, _ = load_split(data, name)
+        self.rows = self._convert(self.test)
         kept = self.path.with_suffix(".pkl")
         if not kept.exists():
             joblib.dump(self._fit(self._convert(X), y), kept)
@@ -106,7 +112,7 @@ def layouts(case: Case) -> Iterator[tuple[str, Callable[[Any], Any]]]:
 
 def predictions(cases: list[Case]) -> Iterator[list[str]]:
     """Microseconds a call, and how many times faster that is than `Booster.predict`."""
-    yield ["Case", "Instructions", "Input", *(f"{n:,} rows" for n in BATCHES), "`predict`"]
+    yield ["Case", "Instructions", "Input", *(f"Rows: {n:,}" for n in BATCHES), "`predict`"]
     for case in cases:
         model = case.model
         scores = getattr(model, "predict_proba", model.predict)
@@ -126,10 +132,21 @@ def predictions(cases: list[Case]) -> Iterator[list[str]]:
 
 def calls(cases: list[Case]) -> Iterator[list[str]]:
     """Seconds, with LightGBM's in brackets."""
-    yield ["Case", "fit", "save", "load", "First predict", "explain", "Export to C", "report"]
+    yield [
+        "Case",
+        "fit",
+        "save",
+        "load",
+        "First predict",
+        "explain",
+        "Export to C",
+        "report",
+        "`sbbgpu predict`",
+    ]
     for case in cases:
         model, folder, X = case.model, case.path.parent, pick(case.rows, slice(100))
-        text = folder / "peer.txt"
+        text, table = folder / "peer.txt", folder / "test.csv"
+        case.test.to_csv(table, header=model.columns_.names, index=False)
         saves = partial(model.save, folder / "copy.h5"), partial(case.peer.save_model, text)
         loads = partial(sbbgpu.load, case.path), partial(lightgbm.Booster, model_file=text)
         pairs = [case.fit_times, map(least, saves), map(least, loads)]
@@ -138,33 +155,31 @@ def calls(cases: list[Case]) -> Iterator[list[str]]:
             once(model.explain),
             once(partial(sbbgpu.export, model, folder / "model.c")),
             once(partial(model.report, folder / "report.html")),
+            once(partial(run_python, [*COMMAND, "predict", case.path, table])),
         ]
         yield [case.title, *(f"{a:.3f} ({b:.3f})" for a, b in pairs), *(f"{t:.3f}" for t in alone)]
 
 
 def commands(folder: Path) -> Iterator[list[str]]:
-    """Seconds for a whole process on the sample: with nothing compiled, and the best of 3 after."""
+    """Seconds for a whole process on the sample: with nothing compiled, and the better of 2 after."""
     yield ["Command", "First run", "Later runs"]
-    command = ["-m", "sbbgpu"]
     runs = {
-        "sbbgpu --help": [*command, "--help"],
+        "sbbgpu --help": [*COMMAND, "--help"],
         "import the estimator": ["-c", "from sbbgpu import SBBClassifier"],
-        "sbbgpu train": [*command, "train", SAMPLE, "-o", "sample.h5"],
-        "sbbgpu train --preset thesis": [*command, "train", SAMPLE, "--preset", "thesis"],
-        "sbbgpu predict": [*command, "predict", "sample.h5", SAMPLE],
-        "sbbgpu explain": [*command, "explain", "sample.h5"],
-        "sbbgpu export": [*command, "export", "sample.h5", "-o", "model.c"],
-        "sbbgpu report": [*command, "report", "sample.h5"],
+        "sbbgpu train": [*COMMAND, "train", SAMPLE, "-o", "sample.h5"],
+        "sbbgpu train --preset thesis": [*COMMAND, "train", SAMPLE, "--preset", "thesis"],
+        "sbbgpu predict": [*COMMAND, "predict", "sample.h5", SAMPLE],
+        "sbbgpu explain": [*COMMAND, "explain", "sample.h5"],
+        "sbbgpu export": [*COMMAND, "export", "sample.h5", "-o", "model.c"],
+        "sbbgpu report": [*COMMAND, "report", "sample.h5"],
         "A script that trains LightGBM": ["-c", PEER_TRAINS, SAMPLE],
         "A script that predicts with it": ["-c", PEER_PREDICTS, SAMPLE],
     }
     for title, arguments in runs.items():
         with tempfile.TemporaryDirectory() as cache:
-            run = partial(
-                subprocess.run, [sys.executable, *arguments], cwd=folder,
-                env=os.environ | {"NUMBA_CACHE_DIR": cache}, capture_output=True, check=True,
-            )  # fmt: skip
-            first, *later = timeit.repeat(run, number=1, repeat=4)
+            environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+            run = partial(run_python, arguments, cwd=folder, env=environment)
+            first, *later = timeit.repeat(run, number=1, repeat=3)
         yield [title, f"{first:.2f}", f"{min(later):.2f}"]
 
 

@@ -147,8 +147,6 @@ class SBBClassifier(ClassifierMixin, ThesisSBB, StreamSBB):
         if self.preset == "auto":
             self._train_stacks(training)
         elif self.preset == "thesis":
-            if isinstance(self.class_weight, dict):
-                raise ValueError("preset='thesis' weighs all classes equally; drop class_weight")
             self._train_hierarchy(training, len(self.classes_))
         else:
             raise ValueError(f"preset must be 'auto' or 'thesis', not {self.preset!r}")

@@ -3,7 +3,8 @@
 import copy
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,8 +16,8 @@ from sbbgpu.estimators.inputs import as_rows, checked, is_numeric_array, to_numb
 from sbbgpu.estimators.parameters import Parameters
 from sbbgpu.evolution.front import FrontPoint
 from sbbgpu.models.container import write_container
-from sbbgpu.models.model import Model
-from sbbgpu.models.storage import Form, to_arrays
+from sbbgpu.models.model import Form, Model
+from sbbgpu.models.storage import to_arrays
 from sbbgpu.programs.operators import opcodes_of
 from sbbgpu.programs.own import pack_code
 from sbbgpu.reports.readable import Readable
@@ -125,13 +126,15 @@ class FittedSBB(Readable, Parameters):
         rows = as_rows(X)
         return self._part_to_numbers(rows.read(0, len(rows)))
 
-    def _part_to_numbers(self, part: Any, reset: bool = False) -> Any:
+    def _part_to_numbers(
+        self, part: Any, reset: bool = False, needed: Container[int] | None = None
+    ) -> Any:
         part = checked(part)
         if reset or not self._has_same_columns(part):
             validate_data(self, part, reset=reset, skip_check_array=True)
         if reset:
             self.columns_ = Columns.of(part)
-        return to_numbers(self.columns_, part)
+        return to_numbers(self.columns_, part, needed)
 
     def _has_same_columns(self, part: Any) -> bool:
         """A quick test, since scikit-learn's own takes longer than predicting a row."""
@@ -145,12 +148,12 @@ class FittedSBB(Readable, Parameters):
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
 
-        is_plain = (
-            is_numeric_array(X) and self._has_same_columns(X) and not self.columns_.categories
-        )
-        convert = self.columns_.to_numbers if is_plain else self._part_to_numbers
-        if is_plain and X.size <= BATCH_VALUES:  # `as_rows` would double a row's time
-            return self._run_part(convert(X), finish)
+        if is_numeric_array(X) and self._has_same_columns(X) and not self.columns_.categories:
+            if X.size <= BATCH_VALUES:  # `as_rows` would double a row's time
+                return self._run_part(self.columns_.to_numbers(X), finish)
+            convert: Callable[[Any], Any] = self.columns_.to_numbers
+        else:
+            convert = partial(self._part_to_numbers, needed=self.model_.used_columns)
         return join(as_rows(X).map(lambda part: self._run_part(convert(part), finish)))
 
     def _run_part(self, X: Any, finish: Finish) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Whatever users pass as `X`, `y` and `sample_weight`, as checked rows."""
 
+from collections.abc import Container
 from typing import Any
 
 import h5py
@@ -46,10 +47,10 @@ def checked(part: Any) -> Any:
     return part if isinstance(part, pd.DataFrame) else _as_floats(part)
 
 
-def to_numbers(columns: Columns, part: Any) -> Any:
+def to_numbers(columns: Columns, part: Any, needed: Container[int] | None = None) -> Any:
     if columns.categories and not isinstance(part, pd.DataFrame):
         raise ValueError("this model reads text columns, so X must be a data frame")
-    return columns.to_numbers(checked(part))
+    return columns.to_numbers(checked(part), needed)
 
 
 def _as_floats(X: Any) -> Any:

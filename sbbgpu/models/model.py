@@ -20,6 +20,8 @@ from sbbgpu.programs.tape import Tape
 from sbbgpu.programs.teams import Teams, as_indices
 from sbbgpu.tables.features import Features
 
+Form = Stack | Hierarchy
+
 _FEW_ROWS = 4  # up to here, running each row alone is quicker than the CPU's vectors
 
 
@@ -36,7 +38,7 @@ class Model:
     """A stack gives a score per output; a hierarchy with one root chooses a class."""
 
     features: Features
-    form: Stack | Hierarchy
+    form: Form
 
     @property
     def _programs(self) -> Programs:
@@ -47,6 +49,10 @@ class Model:
         """Only those that the programs read, but at least one."""
         used = self._programs.features
         return self.features[used if len(used) else np.arange(1)]
+
+    @cached_property
+    def used_columns(self) -> set[int]:
+        return set(self.used_features.specs["column"].tolist())
 
     @cached_property
     def jobs(self) -> Jobs:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from sbbgpu.models.model import Form
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.own import pack_code, unpack_code
 from sbbgpu.programs.programs import Programs
@@ -12,8 +13,6 @@ from sbbgpu.programs.stack import Stack
 from sbbgpu.programs.teams import Teams, as_indices
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.features import FEATURE, IS_CATEGORY, RATED, Features
-
-Form = Stack | Hierarchy
 
 
 def to_arrays(features: Features, forms: Sequence[Form]) -> dict[str, np.ndarray]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -20,7 +20,7 @@ FLOATS = (np.dtype(np.float64), np.dtype(np.float32))  # what compiled code read
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATES = {"date", "datetime"}
 _LARGEST = float(np.finfo(np.float32).max)
-_FEW_CELLS = 1024  # up to here, a loop over cells costs less than pandas does for each column
+_FEW_CELLS = 512  # up to here, a loop over cells costs less than pandas does for each column
 
 
 def as_frame(X: Any) -> pd.DataFrame | None:
@@ -55,7 +55,7 @@ def _exceeds_float32(values: np.ndarray) -> bool:
         return False
     pieces: Any = np.nditer(  # contiguous ones, small enough to stay in the cache
         values,
-        flags=["external_loop", "buffered", "grow_inner", "zerosize_ok"],
+        flags=["external_loop", "buffered", "zerosize_ok"],
         op_flags=[["readonly", "contig"]],
         op_dtypes=[np.float64],
         casting="same_kind",
@@ -75,6 +75,15 @@ def _factorize(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     if column.dtype == object and any(not isinstance(v, str) and v in (0, 1) for v in values):
         codes, values = pd.factorize(column.map(_spell, "ignore"))  # True equals 1, but is not "1"
     return codes, list(map(_spell, values))
+
+
+def _coded(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """`_factorize`, but perhaps with spellings that no row has. A categorical has its codes."""
+    if isinstance(values := column.array, pd.Categorical):
+        categories = values.categories
+        if len(categories) <= len(values) and categories.inferred_type == "string":
+            return values.codes, categories.to_numpy().tolist()
+    return _factorize(column)
 
 
 def _spell(value: object) -> str:
@@ -155,10 +164,13 @@ class Columns:
         categories = {i: sorted(set(_factorize(X.iloc[:, i])[1])) for i in texts}
         return cls([str(name) for name in X.columns], categories)
 
-    def to_numbers(self, X: Any) -> Any:
-        """The same table as a numeric array or sparse matrix, with NaN where a value is missing."""
+    def to_numbers(self, X: Any, needed: Container[int] | None = None) -> Any:
+        """The same table as a numeric array or sparse matrix, with NaN where a value is missing.
+
+        A text column that is not `needed` may get any codes.
+        """
         if isinstance(X, pd.DataFrame):
-            X = self._frame_numbers(X)
+            X = self._frame_numbers(X, self.categories if needed is None else needed)
         if _exceeds_float32(X if isinstance(X, np.ndarray) else X.data):
             row, column = (int(at[0]) for at in (abs(X) > _LARGEST).nonzero())
             raise ValueError(
@@ -167,7 +179,7 @@ class Columns:
             )
         return X
 
-    def _frame_numbers(self, frame: pd.DataFrame) -> np.ndarray:
+    def _frame_numbers(self, frame: pd.DataFrame, needed: Container[int]) -> np.ndarray:
         if self.categories and frame.size <= _FEW_CELLS:
             with contextlib.suppress(ValueError):  # the general way below finds any real fault
                 return self._plain_cells(frame.to_numpy(object, copy=True))
@@ -179,14 +191,14 @@ class Columns:
             if all(isinstance(dtype, np.dtype) for dtype in dtypes):
                 return frame.to_numpy(float_type(dtypes))
             return frame.to_numpy(np.float64, na_value=np.nan)
-        numbers = np.empty(frame.shape, order="F")
+        numbers = np.zeros(frame.shape, order="F")
         for i, (_, column) in enumerate(frame.items()):
-            if i in self.categories:
-                codes, spellings = _factorize(column)
-                known = [self._codes[i].get(text, UNSEEN) for text in spellings]
-                numbers[:, i] = np.array([*known, np.nan])[codes]
-            else:
+            if i not in self.categories:
                 numbers[:, i] = _numbers(column)
+            elif i in needed:
+                codes, spellings = _coded(column)
+                known = [self._codes[i].get(text, UNSEEN) for text in spellings]
+                numbers[:, i] = np.array([*known, np.nan]).take(codes)
         return numbers
 
     def _plain_cells(self, cells: np.ndarray) -> np.ndarray:

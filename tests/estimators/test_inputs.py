@@ -197,6 +197,16 @@ def test_every_type_of_number_predicts_as_its_float64(dtype):
     np.testing.assert_array_equal(model.predict(X), model.predict(X.astype(float)))
 
 
+def test_a_text_column_that_the_model_does_not_read_changes_nothing():
+    X, y = messy_problem("auto", 600)
+    X.insert(0, "constant", "a")
+    model = quick("auto").fit(X, y)
+    assert model.model_.used_columns >= {1} and 0 not in model.model_.used_columns
+    alone = np.concatenate([outputs(model, X[i : i + 50]) for i in range(0, 600, 50)])
+    for same in (X, X.astype({"colour": "category"}), X.assign(constant="b")):
+        np.testing.assert_array_equal(outputs(model, same), alone)
+
+
 def test_an_arrow_table_is_a_frame():
     X, y = messy_problem("auto")
     model = quick("auto").fit(pa.table(X), y)
