@@ -161,7 +161,7 @@ def calls(cases: list[Case]) -> Iterator[list[str]]:
 
 
 def commands(folder: Path) -> Iterator[list[str]]:
-    """Seconds for a whole process on the sample: with nothing compiled, and the better of 2 after."""
+    """Seconds for a process on the sample: with nothing compiled, then the better of two runs."""
     yield ["Command", "First run", "Later runs"]
     runs = {
         "sbbgpu --help": [*COMMAND, "--help"],

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sbbgpu.estimators.inputs import as_rows, checked, is_numeric_array, to_numbers
+from sbbgpu.estimators.inputs import as_rows, checked, is_plain, to_numbers
 from sbbgpu.estimators.parameters import Parameters
 from sbbgpu.evolution.front import FrontPoint
 from sbbgpu.models.container import write_container
@@ -148,7 +148,7 @@ class FittedSBB(Readable, Parameters):
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
 
-        if is_numeric_array(X) and self._has_same_columns(X) and not self.columns_.categories:
+        if is_plain(X) and self._has_same_columns(X) and not self.columns_.categories:
             if X.size <= BATCH_VALUES:  # `as_rows` would double a row's time
                 return self._run_part(self.columns_.to_numbers(X), finish)
             convert: Callable[[Any], Any] = self.columns_.to_numbers

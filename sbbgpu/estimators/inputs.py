@@ -38,8 +38,9 @@ def as_rows(X: Any, client: Any = None) -> Rows:
     return Sliced(_as_floats(X))
 
 
-def is_numeric_array(X: Any) -> bool:
-    return type(X) is np.ndarray and _is_matrix(X)
+def is_plain(X: Any) -> bool:
+    """Whether features can be computed from `X` as it is."""
+    return _is_matrix(X) and (type(X) is np.ndarray or X.dtype in FLOATS)
 
 
 def checked(part: Any) -> Any:

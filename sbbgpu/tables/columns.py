@@ -56,8 +56,8 @@ def _exceeds_float32(values: np.ndarray) -> bool:
     pieces: Any = np.nditer(  # contiguous ones, small enough to stay in the cache
         values,
         flags=["external_loop", "buffered", "zerosize_ok"],
-        op_flags=[["readonly", "contig"]],
-        op_dtypes=[np.float64],
+        op_flags=["readonly", "contig"],
+        op_dtypes=np.float64,
         casting="same_kind",
     )
     return any(map(_has_large, pieces))
