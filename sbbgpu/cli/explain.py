@@ -75,12 +75,19 @@ def explain(
         text = fitted.explain(X, row=row, top=top, digits=digits)
     elif form == "latex":
         text = fitted.to_latex(top=top, digits=digits)
-    elif isinstance(result := fitted.to_sympy(), dict):
-        text = "\n".join(f"{key!r}: {expression}" for key, expression in result.items())
     else:
-        text = str(result)
+        text = _sympy_text(fitted.to_sympy())
     # A long listing would scroll its summary out of sight.
-    (click.echo_via_pager if sys.stdout.isatty() and text.count("\n") > 200 else click.echo)(text)
+    is_paged = sys.stdout.isatty() and text.count("\n") > 200
+    (click.echo_via_pager if is_paged else click.echo)(text)
+
+
+def _sympy_text(result: Any) -> str:
+    from sympy import sstr
+
+    if isinstance(result, dict):
+        return "\n".join(f"{key!r}: {_sympy_text(value)}" for key, value in result.items())
+    return sstr(result, order="none")  # sorting the terms takes far longer
 
 
 @main.command()

@@ -19,16 +19,15 @@ from sbbgpu.tables.features import Features
 
 Form = Stack | Hierarchy
 
-_CHUNK_VALUES = 1 << 22
+_CHUNK_VALUES, _MIN_ROWS = 1 << 20, 64
 
 
 class Auctions(NamedTuple):
     """Each array ends in an axis of rows. A seat is a position in `form.teams.members`."""
 
     bids: np.ndarray  # per program
-    winners: np.ndarray  # per team: the seat of its highest bid
-    counts: np.ndarray  # per team: whether that bid has a say in the result
-    scores: np.ndarray  # per output; a hierarchy has none
+    leads: np.ndarray  # per seat: whether it has its team's highest bid
+    wins: np.ndarray  # per seat: whether it leads, and that bid has a say in the result
     choices: np.ndarray
     margins: np.ndarray
 
@@ -44,64 +43,90 @@ class Bidding:
     """Rows from `Columns.to_numbers`, with those features computed that some forms read."""
 
     def __init__(self, features: Features, forms: list[Form], X: Any) -> None:
-        self._used = np.unique(np.concatenate([[0], *(form.programs.features for form in forms)]))
+        self._used = _features_of(forms)
         self.evaluator = Evaluator(features[self._used].compute(X), "cpu", 1)
 
     def renumber(self, programs: Programs) -> Programs:
-        code = programs.code.copy()
-        reads = code["mode"] == FEATURE
-        code["source"][reads] = self._used.searchsorted(code["source"][reads])
-        return Programs(code)
+        return _renumber(programs, self._used)
 
     def hold(self, form: Form) -> Auctions:
-        bids = self.evaluator.bids(self.renumber(form.programs))
-        return _add_up(form, bids) if isinstance(form, Stack) else _descend(form, bids)
+        return _settle(form, self.evaluator.bids(self.renumber(form.programs)))
 
 
 def hold_auctions(features: Features, form: Form, X: Any) -> Iterator[Auctions]:
     """The auctions on one chunk of rows after another."""
-    step = max(1, _CHUNK_VALUES // (1 + len(form.teams.members) + len(form.programs.features)))
+    used = _features_of([form])
+    features, programs = features[used], _renumber(form.programs, used)
+    step = max(_MIN_ROWS, _CHUNK_VALUES // (len(form.teams.members) + len(used)))
     for start in range(0, X.shape[0], step):
-        yield Bidding(features, [form], X[start : start + step]).hold(form)
+        table = features.compute(X[start : start + step])
+        yield _settle(form, Evaluator(table, "cpu", 1).bids(programs))
+
+
+def _features_of(forms: list[Form]) -> np.ndarray:
+    """Feature 0 is always among them, because a table cannot be empty."""
+    return np.unique(np.concatenate([[0], *(form.programs.features for form in forms)]))
+
+
+def _renumber(programs: Programs, used: np.ndarray) -> Programs:
+    code = programs.code.copy()
+    reads = code["mode"] == FEATURE
+    code["source"][reads] = used.searchsorted(code["source"][reads])
+    return Programs(code)
+
+
+def _settle(form: Form, bids: np.ndarray) -> Auctions:
+    return _add_up(form, bids) if isinstance(form, Stack) else _descend(form, bids)
 
 
 def _contest(teams: Teams, bids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each team's winning seat, its bid, and the next highest. Of equal bids, the first wins."""
-    starts = teams.starts[:-1].astype(np.int32)
-    best = bids[teams.members[starts]]
-    second, winners = np.full_like(best, -np.inf), np.repeat(starts[:, None], bids.shape[1], 1)
-    for rank in range(1, teams.sizes.max(initial=0)):
-        among = np.flatnonzero(teams.sizes > rank)
-        seats, leading = starts[among] + rank, best[among]
-        bid = bids[teams.members[seats]]
-        winners[among] = np.maximum(winners[among], seats[:, None] * (bid > leading))
-        second[among] = np.maximum(second[among], np.minimum(leading, bid))
-        best[among] = np.maximum(leading, bid)
-    return winners, best, second
+    """Whether each seat leads, and each team's best two bids. Of equal bids, the first leads."""
+    leads = np.empty((len(teams.members), bids.shape[1]), bool)
+    best, second = np.empty((2, len(teams), bids.shape[1]), np.float32)
+    for size in np.unique(teams.sizes):
+        among = np.flatnonzero(teams.sizes == size)
+        seats = teams.starts[among] + np.arange(size)[:, None]
+        offers = bids[teams.members[seats]]  # (size, teams, rows)
+        highest, next_highest = offers[0], -np.inf
+        for offer in offers[1:]:
+            next_highest = np.maximum(next_highest, np.minimum(highest, offer))
+            highest = np.maximum(highest, offer)
+        best[among], second[among] = highest, next_highest
+        is_open = np.ones_like(highest, bool)
+        for seat, offer in zip(seats, offers, strict=True):
+            leads[seat] = is_open & (is_highest := offer == highest)
+            is_open &= ~is_highest
+    return leads, best, second
 
 
 def _add_up(form: Stack, bids: np.ndarray) -> Auctions:
-    winners, best, second = _contest(form.teams, bids)
+    leads, best, second = _contest(form.teams, bids)
     scales = form.scales[:, None]
-    votes = best.clip(-BID_LIMIT, BID_LIMIT) * scales
+    votes = best.clip(-BID_LIMIT, BID_LIMIT, out=best)
+    votes *= scales
     totals = [votes[form.outputs == output].sum(axis=0) for output in range(len(form.offsets))]
     scores = form.offsets[:, None] + totals
     choices = scores.argmax(axis=0)
     if len(scores) > 1:
         margins = np.diff(np.sort(scores, axis=0)[-2:], axis=0)[0]
     else:  # a lone score has no rival, so average over the teams where bids have one
-        gaps = abs(votes - second.clip(-BID_LIMIT, BID_LIMIT) * scales)[form.teams.sizes > 1]
+        rivals = form.teams.sizes > 1
+        gaps = abs(votes[rivals] - second[rivals].clip(-BID_LIMIT, BID_LIMIT) * scales[rivals])
         margins = gaps.sum(axis=0) / max(1, len(gaps))
-    counts = form.outputs[:, None] == choices if is_one_auction(form) else np.ones_like(best, bool)
-    return Auctions(bids, winners, counts, scores, choices, margins)
+    wins = leads
+    if is_one_auction(form):
+        wins = leads & (form.outputs.repeat(form.teams.sizes)[:, None] == choices)
+    return Auctions(bids, leads, wins, choices, margins)
 
 
 def _descend(form: Hierarchy, bids: np.ndarray) -> Auctions:
-    winners, best, second = _contest(form.teams, bids)
-    root, actions = form.roots[0], form.actions[form.teams.members]
-    counts, choices = np.zeros_like(best, bool), np.full(bids.shape[1], ~root)
+    leads, best, second = _contest(form.teams, bids)
+    root, starts, actions = form.roots[0], form.teams.starts, form.actions[form.teams.members]
+    wins, choices = np.zeros_like(leads), np.full(bids.shape[1], ~root)
     for team in range(root, -1, -1):
-        counts[team] = choices == ~team
-        choices = np.where(counts[team], actions[winners[team]], choices)
+        seats = slice(starts[team], starts[team + 1])
+        wins[seats] = leads[seats] & (choices == ~team)
+        for action, won in zip(actions[seats], wins[seats], strict=True):
+            np.putmask(choices, won, action)
     margins = expit(best[root]) - expit(second[root])  # the thesis's bids pass through a sigmoid
-    return Auctions(bids, winners, counts, bids[:0], choices, margins)
+    return Auctions(bids, leads, wins, choices, margins)

@@ -32,7 +32,7 @@ class Tally(NamedTuple):
     def of(cls, form: Form, chunks: Iterable[Auctions]) -> Tally:
         wins, choices, margins = np.zeros(len(form.teams.members), np.int64), [], []
         for auctions in chunks:
-            wins += np.bincount(auctions.winners[auctions.counts], minlength=len(wins))
+            wins += auctions.wins.sum(axis=1, dtype=np.int32)
             choices.append(auctions.choices)
             margins.append(auctions.margins)
         choice, margin = np.concatenate(choices), np.concatenate(margins)

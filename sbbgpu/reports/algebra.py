@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sbbgpu.programs.arithmetic import BID_LIMIT
 from sbbgpu.reports.functions import FUNCTIONS, divide, finite
 from sbbgpu.reports.nodes import Extent, Node, slack, snap, walk
 
@@ -25,13 +26,10 @@ class Algebra:
 
     def node(self, kind: str, args: tuple[Node, ...], data: Any, extent: Extent) -> Node:
         """The node as given, without simplifying."""
-        if (key := (kind, args, data)) not in self._nodes:
-            is_wild = any(arg.can_overflow for arg in args) or (
-                data == "exp" and args[0].extent.high > 20
-            )
-            is_wild &= extent.high - extent.low == math.inf and data != "log"
-            self._nodes[key] = Node(kind, args, data, extent, len(self._nodes), is_wild)
-        return self._nodes[key]
+        key = kind, args, data
+        if (node := self._nodes.get(key)) is None:
+            node = self._nodes[key] = Node(kind, args, data, extent, len(self._nodes))
+        return node
 
     def number(self, value: float) -> Node:
         return self.node("sum", (), (value + 0.0, ()), Extent(value, value, value, 0.0))
@@ -40,9 +38,11 @@ class Algebra:
         """`constant` plus each node times its coefficient."""
         merged: dict[Node, float] = {}
         for outer, node in terms:
-            is_whole = len(node.args) > _MAX_SPREAD
-            constant += 0.0 if is_whole else outer * node.constant
-            for inner, term in [(1.0, node)] if is_whole else node.terms:
+            if node.kind != "sum" or len(node.args) > _MAX_SPREAD:
+                merged[node] = merged.get(node, 0.0) + outer
+                continue
+            constant += outer * node.constant
+            for inner, term in node.terms:
                 merged[term] = merged.get(term, 0.0) + outer * inner
         merged = {term: c for term, c in merged.items() if c}
         if not all(map(math.isfinite, [constant, *merged.values()])):
@@ -52,9 +52,11 @@ class Algebra:
         low = high = mid = constant
         unit = 0.0
         for term, c in merged.items():
-            ends = sorted((c * term.extent.low, c * term.extent.high))
-            low, high, mid = low + ends[0], high + ends[1], mid + c * term.extent.mid
-            unit += abs(c) * term.extent.unit
+            own = term.extent
+            low += c * (own.low if c > 0 else own.high)
+            high += c * (own.high if c > 0 else own.low)
+            mid += c * own.mid
+            unit += abs(c) * own.unit
         data = (constant + 0.0, tuple(merged.values()))
         return self.node("sum", tuple(merged), data, Extent(low, high, mid, unit))
 
@@ -95,12 +97,16 @@ class Algebra:
         if a.is_number:
             return self.compare(b, a, -side)
         least, most = a.extent.low - b.extent.high, a.extent.high - b.extent.low
-        signs = {0} if a is b else set(range(int(np.sign(least)), int(np.sign(most)) + 1))
+        signs = [0] if a is b else range(_sign(least), _sign(most) + 1)  # that a - b can have
         if len(signs) == 1 or side not in signs:
             return self.number(float(side in signs))
         if not b.is_number:
             return self.node("test", (a, b), _RELATIONS[side], CONDITION)
-        x, limit, turn = a, b.constant, side
+        return self._threshold(a, b.constant, side)
+
+    def _threshold(self, a: Node, bound: float, side: int) -> Node:
+        """`compare` with a number, as a test of the innermost value that decides it."""
+        x, limit, turn = a, bound, side
         while True:  # take off whatever can be inverted
             if x.kind == "sum" and len(x.args) == 1:
                 ((c, inner),) = x.terms
@@ -112,15 +118,17 @@ class Algebra:
                 break
         if x.kind in ("rate", "code"):
             # An unknown category decides whether to list those that pass or those that fail.
-            rest, *passes = np.sign(np.array([x.data[2], *x.data[3]]) - limit) == turn
-            codes = [code for code, result in enumerate(passes) if result != rest]
-            return self.member(x.data[0], codes, bool(rest)) if codes else self.number(float(rest))
+            column, _, unknown, values = x.data
+            rest = _sign(unknown - limit) == turn
+            passes = np.sign(np.array(values) - limit) == turn
+            codes = np.flatnonzero(passes != rest).tolist()
+            return self.member(column, codes, rest) if codes else self.number(float(rest))
         # A limit often lies within rounding of a value in the data, which must stay on its side.
-        limit = snap(near := limit, x.extent)
-        if np.sign(self.model_value(a, limit, b.constant) - b.constant) == side:
-            limit -= turn * slack(limit, x.extent)
-        elif not side:
-            limit = near
+        short = snap(limit, x.extent)
+        if _sign(self.model_value(a, short, bound) - bound) == side:
+            limit = short - turn * slack(short, x.extent)
+        elif side:
+            limit = short
         return self.node("test", (x, self.number(limit)), _RELATIONS[turn], CONDITION)
 
     def model_value(self, node: Node, value: float, default: float) -> float:
@@ -131,6 +139,9 @@ class Algebra:
         return self.node("member", (), (column, tuple(codes), is_negated), CONDITION)
 
     def call(self, name: str, *args: Node) -> Node:
+        if name == "clip":
+            capped = self.call("min", *args, self.number(BID_LIMIT))
+            return self.call("max", capped, self.number(-BID_LIMIT))
         if folded := self._fold(FUNCTIONS[name].compute, *args):
             return folded
         if name in ("min", "max"):
@@ -151,7 +162,7 @@ class Algebra:
         uses, terms = walk(root)[1], []
         for c, term in root.terms:
             is_extreme = term.kind == "call" and term.data in ("min", "max")
-            inner = term.args[: 2 if is_extreme else term.kind == "mul"]
+            inner = term.args if is_extreme else term.args[:1] if term.kind == "mul" else ()
             has_scales = all(x.is_number or (x.kind == "sum" and uses[x] == 1) for x in inner)
             if not (inner and has_scales) or term.can_overflow or uses[term] > 1:
                 terms.append((c, term))
@@ -159,7 +170,7 @@ class Algebra:
             scaled = [self.sum([(abs(c), x)]) for x in inner]
             if is_extreme:
                 term = self._extreme(term.data, *scaled)
-            elif len(inner[0].args) > 1 and inner[0].terms[0][0] != 1:
+            elif len(inner[0].args) > 1 and inner[0].data[1][0] != 1:
                 term = self.mul(scaled[0], term.args[1])
             else:
                 terms.append((c, term))
@@ -201,7 +212,9 @@ class Algebra:
 
     def _fold(self, function: Callable[..., Any], *args: Node) -> Node | None:
         """The result if the arguments are numbers, or have only the two values of a condition."""
-        terms = {term for arg in args for _, term in arg.terms}
+        terms: set[Node] = set()
+        for arg in args:
+            terms.update(arg.args if arg.kind == "sum" else [arg])
         if len(terms) > 1 or not all(term.is_condition for term in terms):
             return None
         cases = [[arg.constant, arg.constant + sum(c for c, _ in arg.terms)] for arg in args]
@@ -220,11 +233,16 @@ class Algebra:
         kept: dict[object, Node] = {}
         for test in conditions:
             is_limit = test.data in ("<", ">") and test.args[1].is_number
-            old = kept.setdefault(key := (test.args[0], test.data) if is_limit else test, test)
+            key = (test.args[0], test.data) if is_limit else test
+            old = kept.setdefault(key, test)
             if is_limit and (test.args[1].constant > old.args[1].constant) == (test.data == ">"):
                 kept[key] = test
         tests = tuple(kept.values())
         return self.node("all", tests, None, CONDITION) if len(tests) > 1 else tests[0]
+
+
+def _sign(x: float) -> int:
+    return (x > 0) - (x < 0)
 
 
 def _ungate(a: Node) -> tuple[list[Node], list[Node]]:

@@ -1,11 +1,11 @@
 """`Formulas`: a model's programs as formulas over the user's columns."""
 
 import ast
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
-from sbbgpu.programs.arithmetic import BID_LIMIT
 from sbbgpu.programs.encoding import CONSTANT, REGISTER
 from sbbgpu.programs.operators import OPERATORS, Operator
 from sbbgpu.reports.algebra import CONDITION, Algebra
@@ -14,13 +14,36 @@ from sbbgpu.reports.nodes import Extent, Node
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.features import IS_CATEGORY, IS_MISSING, RATED, SCALED, SQUASHED, Features
 
-_SIDES: dict[type, int] = {ast.Gt: 1, ast.Lt: -1, ast.Eq: 0}
+Meaning = Callable[[Algebra, dict[str, Node]], Node]  # builds a result from `r`, `y` and `k`
+
+_BINARY: dict[type, Callable[[Algebra, Node, Node], Node]] = {
+    ast.Add: lambda algebra, a, b: algebra.sum([(1.0, a), (1.0, b)]),
+    ast.Sub: lambda algebra, a, b: algebra.sum([(1.0, a), (-1.0, b)]),
+    ast.Mult: Algebra.mul,
+    ast.Div: Algebra.div,
+    ast.Gt: partial(Algebra.compare, side=1),
+    ast.Lt: partial(Algebra.compare, side=-1),
+    ast.Eq: partial(Algebra.compare, side=0),
+}
 
 
 @cache
-def _syntax(text: str) -> ast.expr:
+def _meaning(text: str) -> Meaning:
     """An operator means what its text form says."""
-    return ast.parse(text.format(r="r", y="y", k="k"), mode="eval").body
+    return _read(ast.parse(text.format(r="r", y="y", k="k"), mode="eval").body)
+
+
+def _read(syntax: ast.expr) -> Meaning:
+    match syntax:
+        case ast.Name(name):
+            return lambda algebra, operands: operands[name]
+        case ast.Call(ast.Name(name), args):
+            parts = list(map(_read, args))
+            return lambda algebra, x: algebra.call(name, *[part(algebra, x) for part in parts])
+        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+            combine, a, b = _BINARY[type(op)], _read(left), _read(right)
+            return lambda algebra, x: combine(algebra, a(algebra, x), b(algebra, x))
+    raise NotImplementedError(f"formulas have no form for {ast.unparse(syntax)}")
 
 
 class Formulas(Algebra):
@@ -49,35 +72,17 @@ class Formulas(Algebra):
     def _apply(self, operator: Operator, r: Node, y: Node, k: Node) -> Node:
         operands = {"r": r, "y": y, "k": k}
         if operator.body is None:
-            return self._read(_syntax(operator.text), operands)
+            return _meaning(operator.text)(self, operands)
         if self._expand or operator.name in FUNCTIONS:
             return self.of(operator.body, r, y, k)
         args = tuple(node for name, node in operands.items() if f"{{{name}}}" in operator.text)
         return self.node("call", args, operator.name, Extent())
 
-    def _read(self, syntax: ast.expr, operands: dict[str, Node]) -> Node:
-        match syntax:
-            case ast.Name(name):
-                return operands[name]
-            case ast.Call(ast.Name("clip"), [arg]):
-                capped = self.call("min", self._read(arg, operands), self.number(BID_LIMIT))
-                return self.call("max", capped, self.number(-BID_LIMIT))
-            case ast.Call(ast.Name(name), args):
-                return self.call(name, *(self._read(arg, operands) for arg in args))
-            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-                a, b = self._read(left, operands), self._read(right, operands)
-                if isinstance(op, ast.Add | ast.Sub):
-                    return self.sum([(1.0, a), (1.0 if isinstance(op, ast.Add) else -1.0, b)])
-                if type(op) in _SIDES:
-                    return self.compare(a, b, _SIDES[type(op)])
-                return self.mul(a, b) if isinstance(op, ast.Mult) else self.div(a, b)
-        raise NotImplementedError(f"formulas have no form for {ast.unparse(syntax)}")
-
     def _input(self, index: int) -> Node:
         if index not in self._inputs:
             spec = self._features.specs[[index]]
             node = self._inputs[index] = self._feature(*spec[0].tolist())
-            rounded = np.flatnonzero(np.isin(spec["column"], self._features.rounded))
+            rounded = np.int32([0] if spec["column"][0] in self._features.rounded else [])
             spec["column"] = 0
             self._singles[node] = Features(spec, self._features.rates, rounded)
         return self._inputs[index]

@@ -5,14 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sbbgpu.programs.arithmetic import SMALLEST
-
-_LARGEST = float(np.finfo(np.float32).max)
+from sbbgpu.programs.arithmetic import LARGEST, SMALLEST
 
 
 def finite(x: Any) -> Any:
     """0 for what float32 cannot hold."""
-    return np.where((abs(x) >= SMALLEST) & (abs(x) <= _LARGEST), x, 0.0)
+    return np.where((abs(x) >= SMALLEST) & (abs(x) <= LARGEST), x, 0.0)
 
 
 def divide(a: Any, b: Any) -> Any:

@@ -1,10 +1,9 @@
-"""The nodes of a formula, and how many digits their numbers need."""
+"""The nodes of a formula, and how many digits their numbers need. `+ 0.0` turns -0 into 0."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 
@@ -17,7 +16,6 @@ class Extent(NamedTuple):
     unit: float = 1.0
 
 
-@dataclass(frozen=True, eq=False, slots=True)
 class Node:
     """Equal nodes of one `Algebra` are one object, so a reused register costs nothing.
 
@@ -34,12 +32,20 @@ class Node:
     | `all` | conditions | |
     """
 
-    kind: str
-    args: tuple[Node, ...]
-    data: Any
-    extent: Extent
-    index: int  # higher than that of any argument
-    can_overflow: bool  # it holds an exponential without a bound
+    __slots__ = ("args", "can_overflow", "constant", "data", "extent", "index", "kind")
+
+    def __init__(
+        self, kind: str, args: tuple[Node, ...], data: Any, extent: Extent, index: int
+    ) -> None:
+        self.kind, self.args, self.data, self.extent = kind, args, data, extent
+        self.index = index  # higher than that of any argument
+        self.constant: float = data[0] if kind == "sum" else 0.0
+        # Whether it holds an exponential, and nothing has bounded that.
+        self.can_overflow: bool = False
+        if extent.high - extent.low == math.inf and data != "log":
+            self.can_overflow = data == "exp" and args[0].extent.high > 20
+            for arg in args:
+                self.can_overflow |= arg.can_overflow
 
     @property
     def is_number(self) -> bool:
@@ -50,27 +56,21 @@ class Node:
         return self.kind in ("test", "member", "missing", "all")
 
     @property
-    def constant(self) -> float:
-        return self.data[0] if self.kind == "sum" else 0.0
-
-    @property
-    def terms(self) -> list[tuple[float, Node]]:
-        return (
-            list(zip(self.data[1], self.args, strict=True)) if self.kind == "sum" else [(1.0, self)]
-        )
+    def terms(self) -> Iterable[tuple[float, Node]]:
+        """Each with its coefficient."""
+        return zip(self.data[1], self.args, strict=True) if self.kind == "sum" else [(1.0, self)]
 
 
-def walk(*roots: Node) -> tuple[list[Node], Counter[Node]]:
+def walk(*roots: Node) -> tuple[list[Node], dict[Node, int]]:
     """The nodes under `roots`, arguments first, and how often each is an argument."""
-    uses: Counter[Node] = Counter()
-    seen, pending = set(roots), list(set(roots))
+    uses = dict.fromkeys(roots, 0)
+    pending = list(uses)
     while pending:
         for arg in pending.pop().args:
-            uses[arg] += 1
-            if arg not in seen:
-                seen.add(arg)
+            if arg not in uses:
                 pending.append(arg)
-    return sorted(seen, key=lambda node: node.index), uses
+            uses[arg] = uses.get(arg, 0) + 1
+    return sorted(uses, key=lambda node: node.index), uses
 
 
 def decimals(size: float, digits: int) -> int:
@@ -106,8 +106,9 @@ def rounded_threshold(node: Node, digits: int) -> float:
         return threshold
     places = max(0, decimals(min(unit, abs(threshold) or unit), digits))
     nearest, side = round(threshold, places), -1 if node.data == ">" else 1
-    is_wrong_side = (nearest - threshold) * side < 0
-    return round(nearest + side * is_wrong_side * 10.0**-places, places) + 0.0
+    if (nearest - threshold) * side < 0:
+        nearest = round(nearest + side * 10.0**-places, places)
+    return nearest + 0.0
 
 
 def slack(value: float, extent: Extent) -> float:

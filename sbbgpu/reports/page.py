@@ -8,28 +8,29 @@ from typing import Any
 import jinja2
 import matplotlib.style
 import numpy as np
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from sklearn.metrics import r2_score
 
-from sbbgpu.programs.stack import Stack
 from sbbgpu.reports import plots, tree
 from sbbgpu.reports.listing import Listing, basis, percent, rule
-from sbbgpu.reports.notation import Notation, printable
+from sbbgpu.reports.notation import printable
 from sbbgpu.reports.reading import Reading
 from sbbgpu.reports.style import Unavailable
 
 _N_OPEN = 60  # bidders, above which the formulas start folded
 _STYLE = {"svg.fonttype": "none", "font.size": 9.5, "axes.titlelocation": "left"}
+_STYLE |= {"axes.titley": 1.0}  # spares a search for what the title must clear
 
 
-def render(reading: Reading, notation: Notation) -> str:
+def render(reading: Reading) -> str:
     figures, absences = {}, {}
     for name in plots.PLOTS:
         try:
             figures[name] = _svg(name, reading)
         except Unavailable as reason:
             absences[name] = f"Not shown: {reason}."
-    listing = Listing(reading, notation)
+    listing = Listing(reading, reading.notation(4))
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"percent": percent, "absence": absences.get}
     template = resources.files("sbbgpu.reports").joinpath("page.html").read_text("utf-8")
@@ -42,7 +43,7 @@ def render(reading: Reading, notation: Notation) -> str:
         captions=_captions(reading),
         rule=rule(reading),
         basis=basis(reading),
-        sections=listing.sections,
+        sections=listing.sections(),
         key=listing.key(),
         is_open=len(reading.bidders) <= _N_OPEN,
     )
@@ -53,10 +54,10 @@ def _svg(name: str, reading: Reading) -> str:
     style: list[Any] = ["default", _STYLE | {"svg.hashsalt": name}]
     with matplotlib.style.context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure, text = Figure(plots.size(name, reading), layout="constrained"), io.StringIO()
+        figure, text = Figure(plots.size(name, reading), layout="tight"), io.StringIO()
         plots.plot(name, reading, figure.add_subplot())
         metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-        figure.savefig(text, format="svg", metadata=metadata)
+        FigureCanvasSVG(figure).print_svg(text, metadata=metadata)  # `savefig` would draw twice
     return "<svg" + text.getvalue().partition("<svg")[2]
 
 
@@ -64,7 +65,7 @@ def _facts(reading: Reading) -> dict[str, str]:
     facts = {
         "instructions": f"{reading.form.n_instructions:,}",
         "bidders": f"{len(reading.bidders):,}",
-        "level" + "s" * (reading.form.n_levels != 1): f"{reading.form.n_levels:,}",
+        "level" if reading.form.n_levels == 1 else "levels": f"{reading.form.n_levels:,}",
         "columns used": f"{len(reading.readers):,} of {len(reading.columns.names):,}",
     }
     if reading.targets is None:
@@ -87,19 +88,18 @@ def _facts(reading: Reading) -> dict[str, str]:
 
 def _captions(reading: Reading) -> dict[str, str]:
     bidders, readers = reading.bidders, reading.readers
-    sizes = np.sum([(b.n_instructions, len(b.columns)) for b in bidders] or [(0, 0)], axis=0)
-    n_instructions, n_columns = sizes / max(1, len(bidders))
+    n_instructions = sum(bidder.n_instructions for bidder in bidders) / max(1, len(bidders))
+    n_columns = readers.total() / max(1, len(bidders))
+    has_widths = reading.tally and not tree.is_grid(reading)
     n_private = sum(count == 1 for count in readers.values())
-    if not isinstance(reading.form, Stack):
+    if not reading.is_stack:
         margin = "The top team's two highest bids, after the sigmoid, by the action taken."
     elif reading.kind == "regressor":
         margin = "The two best bids, averaged over the levels with rivals."
     else:
         margin = "The two highest scores, by the class predicted."
     return {
-        "tree": "A thicker line wins more often."
-        if reading.tally and not tree.is_grid(reading)
-        else "",
+        "tree": "A thicker line wins more often." if has_widths else "",
         "confusion": "" if reading.kind == "regressor" else "Shaded by share of the actual class.",
         "front": "These scores were used for choosing, so they are a little optimistic.",
         "instructions": f"{n_instructions:.1f} on average, without introns.",

@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from sbbgpu.models.census import Tally, spread_rows
-from sbbgpu.programs.stack import Stack
 from sbbgpu.reports import tree
 from sbbgpu.reports.reading import Reading
 from sbbgpu.reports.style import BLUE, GREY, ORANGE, Unavailable, colour, plain
@@ -25,7 +24,8 @@ def learning(ax: Axes, reading: Reading) -> None:
     for name, part in history.groupby("stage" if has_stages else "level", sort=False):
         part = part.iloc[spread_rows(len(part), _MAX_POINTS)]
         label = plain(f"{name} stage" if has_stages else f"level {name}")
-        ax.plot(part.index + 1, part["score"], label=label, marker="." * (len(part) == 1), lw=1.2)
+        marker = "." if len(part) == 1 else ""
+        ax.plot(part.index + 1, part["score"], label=label, marker=marker, lw=1.2)
     ylabel = score_name(reading) if has_stages else "best host's mean outcome"
     ax.set(xlabel="round" if has_stages else "generation", ylabel=ylabel, title="Learning curve")
     ax.legend(edgecolor="none", framealpha=0.6)
@@ -79,13 +79,12 @@ def confusion(ax: Axes, reading: Reading) -> None:
 
 def importances(ax: Axes, reading: Reading) -> None:
     columns = _top_columns(reading)
-    ax.barh(
-        range(len(columns)), [share for _, share in reading.importances[:_MAX_COLUMNS]], color=BLUE
-    )
+    shares = [share for _, share in reading.importances[:_MAX_COLUMNS]]
+    ax.barh(range(len(columns)), shares, color=BLUE)
     _column_ticks(ax, reading, columns)
     ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    xlabel = "share of training gain" if isinstance(reading.form, Stack) else "share of reads"
+    xlabel = "share of training gain" if reading.is_stack else "share of reads"
     ax.set(xlabel=xlabel, title="Columns that matter most")
 
 
@@ -117,14 +116,15 @@ def overlap(ax: Axes, reading: Reading) -> None:
 
 def wins(ax: Axes, reading: Reading) -> None:
     _tally(reading)
+    shares = [bidder.share or 0.0 for bidder in reading.bidders]
     if len(reading.bidders) <= _MAX_BARS:
-        numbers, shares = ([getattr(b, f) for b in reading.bidders] for f in ("number", "share"))
+        numbers = [bidder.number for bidder in reading.bidders]
         ax.bar(numbers, shares, color=[colour(bidder.action) for bidder in reading.bidders])
         ax.xaxis.set_major_locator(MaxNLocator(15, integer=True, min_n_ticks=1))
         ax.yaxis.set_major_formatter(PercentFormatter(1))
         ax.set(xlabel="bidder", ylabel="share of rows won", xlim=(0.4, len(numbers) + 0.6))
     else:
-        ax.hist([bidder.share or 0.0 for bidder in reading.bidders], 20, range=(0, 1), color=BLUE)
+        ax.hist(shares, 20, range=(0, 1), color=BLUE)
         ax.xaxis.set_major_formatter(PercentFormatter(1))
         ax.set(xlabel="share of rows won", ylabel="bidders")
     ax.set_title("Shares of wins")
@@ -135,7 +135,7 @@ def margins(ax: Axes, reading: Reading) -> None:
     if reading.kind == "regressor" and len(reading.bidders) == len(reading.teams):
         raise Unavailable("no bidder has a rival, so there are no bid margins")
     actions = np.flatnonzero(tally.chosen)[:_MAX_CLASSES].tolist()
-    quantiles = tally.margins[:_MAX_CLASSES] * reading.subject.outputs.spread
+    quantiles = tally.margins[:_MAX_CLASSES] * reading.spread
     places, tints = range(len(actions)), [colour(action) for action in actions]
     ax.vlines(places, quantiles[:, 0], quantiles[:, 4], tints, lw=1.5)
     ax.vlines(places, quantiles[:, 1], quantiles[:, 3], tints, lw=min(24, 120 / len(actions)))
@@ -162,11 +162,17 @@ def coverage(ax: Axes, reading: Reading) -> None:
 
 
 PLOTS: dict[str, Callable[[Axes, Reading], None]] = {
-    draw.__name__: draw
-    for draw in (
-        *(tree.tree, learning, front, confusion, importances),
-        *(instructions, features, overlap, wins, margins, coverage),
-    )
+    "tree": tree.tree,
+    "learning": learning,
+    "front": front,
+    "confusion": confusion,
+    "importances": importances,
+    "instructions": instructions,
+    "features": features,
+    "overlap": overlap,
+    "wins": wins,
+    "margins": margins,
+    "coverage": coverage,
 }
 
 
@@ -222,7 +228,7 @@ def _column_ticks(ax: Axes, reading: Reading, columns: list[int]) -> None:
 def _name_ticks(ax: Axes, names: Sequence[Any]) -> None:
     labels = [plain(name, 14) for name in names]
     is_crowded = len(labels) * max(map(len, labels)) > 40
-    ax.set_xticks(range(len(labels)), labels, rotation=90 * is_crowded)
+    ax.set_xticks(range(len(labels)), labels, rotation=90 if is_crowded else 0)
 
 
 def _histogram(ax: Axes, values: list[int]) -> None:

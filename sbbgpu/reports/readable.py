@@ -16,10 +16,10 @@ from sbbgpu.models.census import Census
 from sbbgpu.reports.explain import explain_model, explain_row
 from sbbgpu.reports.latex import to_latex
 from sbbgpu.reports.listing import Listing
-from sbbgpu.reports.notation import Latex, Notation
 from sbbgpu.reports.reading import Reading
 from sbbgpu.reports.subject import Subject
 from sbbgpu.tables.columns import as_frame
+from sbbgpu.tables.rows import pick
 from sbbgpu.writing import check_writable, write_atomically
 
 if TYPE_CHECKING:
@@ -50,20 +50,21 @@ class Readable:
             Significant digits. A number gets more where its column needs them.
         """
         subject = self._subject()
-        _check_whole("top", top, 0)
+        _check_options(digits, top)
         if row is not None and X is None:
             raise ValueError("row needs X, the data that holds the row")
-        reading = Reading(subject, None if X is None else _rows(X, row, subject))
+        reading = Reading(subject, None if X is None else _rows(X, row, subject.columns.names))
         is_one_row = reading.rows is not None and reading.rows.shape[0] == 1
         explain = explain_row if is_one_row else explain_model
-        return explain(reading, _notation(Notation, subject, digits), top)
+        return explain(reading, reading.notation(digits), top)
 
     def bidders(self, X: Any = None, *, digits: int = 4) -> pd.DataFrame:
         """The bidders of `explain` as a data frame, indexed by their numbers."""
+        _check_options(digits)
         reading = Reading(self._subject(), X)
-        notation, records = _notation(Notation, reading.subject, digits), {}
+        listing, records = Listing(reading, reading.notation(digits)), {}
         for team in reading.teams:
-            for bidder, _, formula, parts in Listing(reading, notation, 0).block(team).entries:
+            for bidder, _, formula, parts in listing.block(team).entries:
                 action = bidder.action
                 records[bidder.number] = (
                     team.number,
@@ -79,9 +80,8 @@ class Readable:
 
     def to_latex(self, *, top: int | None = None, digits: int = 4) -> str:
         """The formulas of `explain` as an `align*` environment, for amsmath."""
-        subject = self._subject()
-        _check_whole("top", top, 0)
-        return to_latex(Reading(subject), _notation(Latex, subject, digits), top)
+        _check_options(digits, top)
+        return to_latex(Reading(self._subject()), digits, top)
 
     def to_sympy(self, *, protected: bool = True) -> Any:
         """The model as SymPy expressions.
@@ -94,8 +94,7 @@ class Readable:
         require("sympy", "the SymPy form")
         from sbbgpu.reports.symbolic import to_sympy
 
-        subject = self._subject()
-        return to_sympy(Reading(subject, expand=True), _notation(Notation, subject, 9), protected)
+        return to_sympy(Reading(self._subject(), expand=True), protected)
 
     def plot(self, name: str, X: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
         """Draw one of the report's plots with matplotlib, on `ax` or a new figure.
@@ -114,33 +113,36 @@ class Readable:
         from sbbgpu.reports.page import render
 
         check_writable(path)
-        subject = self._subject()
-        write_atomically(path, render(Reading(subject, X, y), _notation(Notation, subject, 4)))
+        write_atomically(path, render(Reading(self._subject(), X, y)))
+
+
+def _check_options(digits: Any, top: Any = None) -> None:
+    _check_whole("digits", digits, 1, 15)
+    if top is not None:
+        _check_whole("top", top, 0)
 
 
 def _check_whole(name: str, value: Any, low: int, high: float = np.inf) -> None:
-    if value is not None and not (isinstance(value, Integral) and low <= int(value) <= high):
+    if not (isinstance(value, Integral) and low <= int(value) <= high):
         limits = f"from {low} " + ("up" if high == np.inf else f"to {high}")
         raise ValueError(f"{name} must be a whole number {limits}, not {value!r}")
 
 
-def _notation(kind: Any, subject: Subject, digits: int) -> Any:
-    _check_whole("digits", digits or 0, 1, 15)
-    return kind(subject.columns, int(digits), subject.outputs.names)
-
-
-def _rows(X: Any, row: int | None, subject: Subject) -> Any:
+def _rows(X: Any, row: int | None, columns: list[str]) -> Any:
     """`X` as a table, cut down to one `row` if that is given."""
     if isinstance(X, pd.Series | Mapping):
         X = pd.DataFrame([dict(X)])
         names = {str(name): name for name in X.columns}
-        if names.keys() >= set(subject.columns.names):  # a dict's keys may come in any order
-            X = X[[names[name] for name in subject.columns.names]]
+        if names.keys() >= set(columns):  # a dict's keys may come in any order
+            X = X[[names[name] for name in columns]]
     elif (frame := as_frame(X)) is not None:
         X = frame
-    else:
-        X = sparse.csr_array(X.reshape(-1, X.shape[-1])) if sparse.issparse(X) else np.atleast_2d(X)
+    elif sparse.issparse(X):
+        X = sparse.csr_array(X.reshape(-1, X.shape[-1]))
+    elif len(getattr(X, "shape", ())) < 2:
+        X = np.atleast_2d(X)
     if row is None:
         return X
-    _check_whole("row", row, -X.shape[0] * (isinstance(row, Integral) and row < 0), X.shape[0] - 1)
-    return X.iloc[[row]] if isinstance(X, pd.DataFrame) else X[[row]]
+    n_rows = X.shape[0]
+    _check_whole("row", row, -n_rows, n_rows - 1)
+    return pick(X, slice(row % n_rows, row % n_rows + 1))

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -19,7 +18,7 @@ from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.stack import Stack
 from sbbgpu.reports.formulas import Formulas
 from sbbgpu.reports.nodes import Node
-from sbbgpu.reports.notation import printable
+from sbbgpu.reports.notation import Notation, printable
 from sbbgpu.reports.subject import Subject
 
 
@@ -30,7 +29,7 @@ class Bidder(NamedTuple):
     action: int  # an output, or `~t` for the form's team `t`
     share: float | None  # of all rows, that it wins
     n_instructions: int
-    columns: tuple[int, ...]
+    columns: list[int]
 
 
 class Team(NamedTuple):
@@ -41,40 +40,57 @@ class Team(NamedTuple):
     level: int  # from 1
     bidders: list[Bidder]
     weight: float  # its share of the training gain or, in a hierarchy, of the rows that reach it
-    scale: float = 1.0
-    shift: float = 0.0
+    scale: float
+    shift: float
+
+    @property
+    def output(self) -> int:
+        """The score that a stack's team adds to."""
+        return self.bidders[0].action
 
     @property
     def limits(self) -> tuple[float, float]:
+        """Within which a stack keeps the winning bid."""
         return self.shift - abs(self.scale) * BID_LIMIT, self.shift + abs(self.scale) * BID_LIMIT
+
+    def can_clip(self, formulas: list[Node]) -> bool:
+        low, high = self.limits
+        return not all(low <= each.extent.low and each.extent.high <= high for each in formulas)
 
 
 class Reading:
-    """Shares are those on the user's rows `X` if given, and otherwise those of training."""
+    """Shares are those on the user's rows `X` if given, and otherwise those of training.
+
+    With `expand`, formulas hold the definitions of users' own operators rather than their names.
+    """
 
     def __init__(
         self, subject: Subject, X: Any = None, y: Any = None, expand: bool = False
     ) -> None:
-        self.subject, self.form, self.columns = subject, subject.model.form, subject.columns
-        self.kind, self.names, center, spread = subject.outputs
-        self.is_auction = is_one_auction(self.form)
-        self.formulas = Formulas(subject.model.features, subject.columns, expand)
+        self.subject, self.model, self.columns = subject, subject.model, subject.columns
+        self.kind, self.names, self.center, self.spread = subject.outputs
+        self.form = self.model.form
+        self.is_stack, self.is_auction = isinstance(self.form, Stack), is_one_auction(self.form)
         self.rows: Any = None if X is None else subject.to_numbers(X)
-        dtype = float if self.kind == "regressor" else None
-        self.targets: Any = None if y is None else np.asarray(y, dtype).ravel()
-        if self.targets is not None and (
-            self.rows is None or self.rows.shape[0] != len(self.targets)
-        ):
-            raise ValueError("y needs X, and one value for each of its rows")
-        if self.targets is not None and (missing := pd.isna(self.targets)).any():
-            raise ValueError(f"y is missing (NaN) in row {missing.argmax()}")
-        self.tally = subject.census.tally(self.form)
-        if self.rows is not None:
-            chunks = hold_auctions(subject.model.features, self.form, self.rows)
-            self.tally = Tally.of(self.form, chunks)
+        self.targets: Any = None if y is None else self._check_targets(y)
         # Each output's score before any team's bid, in the user's units.
         offsets = self.form.offsets.tolist() if isinstance(self.form, Stack) else []
-        self.starts = [center + spread * offset for offset in offsets]
+        self.starts = [self.center + self.spread * offset for offset in offsets]
+        self._formulas = Formulas(self.model.features, self.columns, expand)
+
+    def _check_targets(self, y: Any) -> np.ndarray:
+        targets = np.asarray(y, float if self.kind == "regressor" else None).ravel()
+        if self.rows is None or self.rows.shape[0] != len(targets):
+            raise ValueError("y needs X, and one value for each of its rows")
+        if (missing := pd.isna(targets)).any():
+            raise ValueError(f"y is missing (NaN) in row {missing.argmax()}")
+        return targets
+
+    @cached_property
+    def tally(self) -> Tally | None:
+        if self.rows is None:
+            return self.subject.census.tally(self.form)
+        return Tally.of(self.form, hold_auctions(self.model.features, self.form, self.rows))
 
     @cached_property
     def teams(self) -> list[Team]:
@@ -87,30 +103,36 @@ class Reading:
         else:
             levels, actions = _depths(form), form.actions[form.teams.members]
             order = np.lexsort((-np.arange(len(levels)), -levels))
-        starts, members, lengths = form.teams.starts, form.teams.members, form.programs.lengths
-        code, column_of = form.programs.code, self.subject.model.features.specs["column"]
-        reads = (code["op"] != 0) & (code["mode"] == FEATURE)
+        starts, members = form.teams.starts.tolist(), form.teams.members.tolist()
+        lengths, columns = form.programs.lengths.tolist(), self._columns_read()
         shares = (self.tally.wins / self.tally.n_rows).tolist() if self.tally else None
-        teams, numbers = [], itertools.count(1)
+        teams, n_bidders = [], 0
         for number, index in enumerate(order.tolist(), 1):
             bidders = []
             for seat in range(starts[index], starts[index + 1]):
-                program, share = int(members[seat]), shares[seat] if shares else None
-                used = tuple(
-                    sorted(set(column_of[code["source"][program, reads[program]]].tolist()))
-                )
-                size = int(lengths[program])
-                bidders.append(
-                    Bidder(next(numbers), seat, program, int(actions[seat]), share, size, used)
-                )
-            team = Team(number, index, int(levels[index]), bidders, 0.0)
+                n_bidders += 1
+                program, share = members[seat], shares[seat] if shares else None
+                facts = int(actions[seat]), share, lengths[program], columns[program]
+                bidders.append(Bidder(n_bidders, seat, program, *facts))
             if isinstance(form, Stack):
-                scale = float(form.scales[index]) * self.subject.outputs.spread
+                weight, scale = float(weights[index]), float(form.scales[index]) * self.spread
                 shift = self.starts[form.outputs[index]] if self.is_auction else 0.0
-                teams.append(team._replace(weight=float(weights[index]), scale=scale, shift=shift))
             else:
-                teams.append(team._replace(weight=sum(b.share or 0.0 for b in bidders)))
+                weight, scale, shift = sum(bidder.share or 0.0 for bidder in bidders), 1.0, 0.0
+            teams.append(Team(number, index, int(levels[index]), bidders, weight, scale, shift))
         return teams
+
+    def _columns_read(self) -> list[list[int]]:
+        """By each program."""
+        code, column_of = self.form.programs.code, self.model.features.specs["column"]
+        reads = (code["op"] != 0) & (code["mode"] == FEATURE)
+        rows = zip(code["source"], reads, strict=True)
+        return [sorted(set(column_of[sources[own]].tolist())) for sources, own in rows]
+
+    @cached_property
+    def by_weight(self) -> list[Team]:
+        """Heaviest first."""
+        return sorted(self.teams, key=lambda team: -team.weight)
 
     @cached_property
     def bidders(self) -> list[Bidder]:
@@ -121,12 +143,22 @@ class Reading:
         """By index in `form.teams`."""
         return {team.source: team for team in self.teams}
 
-    def teams_for(self, output: int) -> list[Team]:
-        return [team for team in self.teams if team.bidders[0].action == output]
+    @cached_property
+    def teams_for(self) -> dict[int, list[Team]]:
+        """A stack's, by output."""
+        teams = defaultdict(list)
+        for team in self.teams:
+            teams[team.output].append(team)
+        return teams
 
-    def formula(self, team: Team, bidder: Bidder) -> Node:
-        bid = self.formulas.of(self.form.programs.code[bidder.program])
-        return self.formulas.absorb_scales(self.formulas.sum([(team.scale, bid)], team.shift))
+    def formulas_of(self, team: Team) -> list[Node]:
+        """Each member's bid."""
+        algebra, code = self._formulas, self.form.programs.code
+        bids = (algebra.of(code[bidder.program]) for bidder in team.bidders)
+        return [algebra.absorb_scales(algebra.sum([(team.scale, bid)], team.shift)) for bid in bids]
+
+    def notation(self, digits: int) -> Notation:
+        return Notation(self.columns, int(digits), self.names)
 
     def action(self, action: int) -> str:
         """An action in words."""
@@ -142,19 +174,13 @@ class Reading:
         tally = self.tally
         return float(tally.chosen[output : output + 1].sum() / tally.n_rows) if tally else None
 
-    def is_clipped(self, team: Team, formulas: list[Node]) -> bool:
-        """Whether a stack's limit on bids can ever apply."""
-        low, high = team.limits
-        is_within = all(low <= f.extent.low and f.extent.high <= high for f in formulas)
-        return isinstance(self.form, Stack) and not is_within
-
     @cached_property
     def predictions(self) -> np.ndarray:
         """Each given row's action or, from a regressor, its value."""
-        result, outputs = self.subject.model.run(self.rows, "cpu", None), self.subject.outputs
+        result = self.model.run(self.rows, "cpu", None)
         if self.kind == "regressor":
-            return outputs.center + outputs.spread * result[0].astype(float)
-        return result.argmax(axis=0) if isinstance(self.form, Stack) else result[0]
+            return self.center + self.spread * result[0].astype(float)
+        return result.argmax(axis=0) if self.is_stack else result[0]
 
     @cached_property
     def labels(self) -> tuple[np.ndarray, list[Any]]:
@@ -165,7 +191,8 @@ class Reading:
             known |= {str(i): i for i in range(len(self.names))}
         known |= {name: i for i, name in enumerate(self.names)}
         positions = np.array([known.get(v, known.get(str(v), len(self.names))) for v in values])
-        return positions[codes], [*self.names, *["(other)"] * (len(self.names) in positions)]
+        others = ["(other)"] if len(self.names) in positions else []
+        return positions[codes], [*self.names, *others]
 
     @cached_property
     def readers(self) -> Counter[int]:
@@ -175,10 +202,9 @@ class Reading:
     @cached_property
     def importances(self) -> list[tuple[int, float]]:
         """The columns in use and their shares, largest first."""
-        shares = self.subject.model.importances(len(self.columns.names))
-        return sorted(
-            ((c, float(shares[c])) for c in self.readers), key=lambda pair: (-pair[1], pair[0])
-        )
+        shares = self.model.importances(len(self.columns.names))
+        columns = sorted(self.readers, key=lambda column: (-shares[column], column))
+        return [(column, float(shares[column])) for column in columns]
 
 
 def _depths(form: Hierarchy) -> np.ndarray:

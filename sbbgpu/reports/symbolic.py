@@ -1,16 +1,15 @@
 """A model as SymPy expressions."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import sympy
+from sympy.core.parameters import distribute
 from sympy.utilities.lambdify import implemented_function
 
-from sbbgpu.programs.stack import Stack
+from sbbgpu.reports.algebra import CONDITION
 from sbbgpu.reports.functions import FUNCTIONS, divide, finite
 from sbbgpu.reports.nodes import Node, rounded, rounded_terms, rounded_threshold, walk
-from sbbgpu.reports.notation import Notation
 from sbbgpu.reports.reading import Reading, Team
 
 _DIGITS = 9
@@ -46,28 +45,18 @@ _PROTECTED = _PLAIN | {
 }
 
 
-def to_sympy(reading: Reading, notation: Notation, protected: bool) -> Any:
+def to_sympy(reading: Reading, protected: bool) -> Any:
     """See `Readable.to_sympy`."""
-    functions = _PROTECTED if protected else _PLAIN
-
-    def bid(formula: Node) -> Any:
-        return _expression(formula, notation, functions)
-
-    def vote(team: Team) -> Any:
-        formulas = [reading.formula(team, bidder) for bidder in team.bidders]
-        best = functions["max" if team.scale > 0 else "min"](*(bid(f) for f in formulas))
-        if not reading.is_clipped(team, formulas):
-            return best
-        low, high = (_number(rounded(limit, _DIGITS)) for limit in team.limits)
-        return functions["max"](functions["min"](best, high), low)
-
-    if not isinstance(reading.form, Stack):
-        return {b.number: bid(reading.formula(t, b)) for t in reading.teams for b in t.bidders}
-    scores = {}
-    for output, name in enumerate(reading.names):
-        votes = [vote(team) for team in reading.teams_for(output)]
-        start = 0.0 if reading.is_auction and votes else reading.starts[output]
-        scores[name] = sympy.Add(_number(start), *votes)
+    converter = _Converter(reading, _PROTECTED if protected else _PLAIN)
+    with distribute(False):  # or a scale would be copied into each of a sum's terms
+        if not reading.is_stack:
+            bids = (bid for team in reading.teams for bid in converter.bids(team))
+            return dict(enumerate(bids, 1))
+        scores = {}
+        for output, name in enumerate(reading.names):
+            votes = [converter.vote(team) for team in reading.teams_for[output]]
+            start = 0.0 if reading.is_auction and votes else reading.starts[output]
+            scores[name] = sympy.Add(_number(start), *votes)
     return scores[reading.names[0]] if reading.kind == "regressor" else scores
 
 
@@ -75,44 +64,75 @@ def _number(value: float) -> Any:
     return sympy.Integer(int(value)) if value.is_integer() else sympy.Float(value)
 
 
-def _expression(root: Node, notation: Notation, functions: dict[str, Callable[..., Any]]) -> Any:
-    done: dict[Node, Any] = {}
-    sizes: dict[Node, int] = {}
-    for node in walk(root)[0]:
-        sizes[node] = 1 + sum(sizes[arg] for arg in node.args)
-        if sizes[node] > _MAX_SIZE:
-            raise ValueError(
-                "a bid reuses its registers too often to be written out for SymPy; "
-                "explain() and to_latex() name the shared parts"
-            )
-        result = _convert(node, [done[arg] for arg in node.args], notation, functions)
-        is_guarded = node.can_overflow and node.kind in ("mul", "div", "sum")
-        done[node] = functions["finite"](result) if is_guarded else result
-    return done[root]
+class _Converter:
+    def __init__(self, reading: Reading, functions: dict[str, Callable[..., Any]]) -> None:
+        self._reading, self._functions = reading, functions
+        self._notation = reading.notation(_DIGITS)
+        self._done: dict[Node, Any] = {}
+        self._sizes: dict[Node, int] = {}
+        self._categories: dict[tuple[int, int], Any] = {}
 
+    def bids(self, team: Team) -> list[Any]:
+        return [self._expression(formula) for formula in self._reading.formulas_of(team)]
 
-def _convert(node: Node, args: list[Any], notation: Notation, functions: dict[str, Any]) -> Any:
-    match node.kind:
-        case "sum":
-            constant, factors = rounded_terms(node, _DIGITS)
-            terms = (_number(c) * arg for c, arg in zip(factors, args, strict=True))
-            return sympy.Add(_number(constant), *terms)
-        case "mul" | "all":
-            return sympy.Mul(*args)
-        case "div":
-            return args[0] / args[1] if node.args[1].is_number else functions["div"](*args)
-        case "call":
-            return functions[node.data](*args)
-        case "test":
-            a, b = args
-            b = _number(rounded_threshold(node, _DIGITS)) if node.args[1].is_number else b
-            over, under = functions["above"](a, b), functions["above"](b, a)
-            return {">": over, "<": under, "!=": over + under, "==": 1 - over - under}[node.data]
-        case "column":
-            return sympy.Symbol(notation.columns.names[node.data], real=True)
-        case "member":  # one symbol per category, so that every name defines itself
-            column, codes, is_negated = node.data
-            singles = (dataclasses.replace(node, data=(column, (c,), False)) for c in codes)
-            total = sympy.Add(*(sympy.Symbol(notation.write(s)[0], real=True) for s in singles))
-            return 1 - total if is_negated else total
-    return sympy.Symbol(notation.write(node)[0], real=True)
+    def vote(self, team: Team) -> Any:
+        """What a stack's team adds to its score."""
+        formulas, functions = self._reading.formulas_of(team), self._functions
+        best = functions["max" if team.scale > 0 else "min"](*map(self._expression, formulas))
+        if not team.can_clip(formulas):
+            return best
+        low, high = (_number(rounded(limit, _DIGITS)) for limit in team.limits)
+        return functions["max"](functions["min"](best, high), low)
+
+    def _expression(self, root: Node) -> Any:
+        done, sizes = self._done, self._sizes
+        for node in walk(root)[0]:
+            if node in done:
+                continue
+            sizes[node] = 1 + sum(sizes[arg] for arg in node.args)
+            if sizes[node] > _MAX_SIZE:
+                raise ValueError(
+                    "a bid reuses its registers too often to be written out for SymPy; "
+                    "explain() and to_latex() name the shared parts"
+                )
+            done[node] = self._convert(node, [done[arg] for arg in node.args])
+            if node.can_overflow and node.kind in ("mul", "div", "sum"):
+                done[node] = self._functions["finite"](done[node])
+        return done[root]
+
+    def _convert(self, node: Node, args: list[Any]) -> Any:
+        functions = self._functions
+        match node.kind:
+            case "sum":
+                constant, factors = rounded_terms(node, _DIGITS)
+                terms = map(sympy.Mul, map(_number, factors), args)
+                return sympy.Add(_number(constant), *terms)
+            case "mul" | "all":
+                return sympy.Mul(*args)
+            case "div":
+                return args[0] / args[1] if node.args[1].is_number else functions["div"](*args)
+            case "call":
+                return functions[node.data](*args)
+            case "test":
+                a, b = args
+                b = _number(rounded_threshold(node, _DIGITS)) if node.args[1].is_number else b
+                if node.data in ("<", ">"):
+                    return functions["above"](*((a, b) if node.data == ">" else (b, a)))
+                differs = functions["above"](a, b) + functions["above"](b, a)
+                return differs if node.data == "!=" else 1 - differs
+            case "column":
+                return sympy.Symbol(self._notation.columns.names[node.data], real=True)
+            case "member":  # one symbol per category, so that every name defines itself
+                column, codes, is_negated = node.data
+                total = sympy.Add(*(self._category(column, code) for code in codes))
+                return 1 - total if is_negated else total
+        return self._symbol(node)
+
+    def _category(self, column: int, code: int) -> Any:
+        if (column, code) not in self._categories:
+            test = Node("member", (), (column, (code,), False), CONDITION, 0)
+            self._categories[column, code] = self._symbol(test)
+        return self._categories[column, code]
+
+    def _symbol(self, node: Node) -> Any:
+        return sympy.Symbol(self._notation.write(node)[0], real=True)

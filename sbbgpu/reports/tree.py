@@ -9,7 +9,6 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from sbbgpu.programs.stack import Stack
 from sbbgpu.reports.listing import percent
 from sbbgpu.reports.reading import Reading
 from sbbgpu.reports.style import GREY, Unavailable, colour, plain
@@ -55,19 +54,20 @@ def tree(ax: Axes, reading: Reading) -> None:
 
 
 def is_grid(reading: Reading) -> bool:
-    return isinstance(reading.form, Stack) and len(reading.bidders) > _MAX_BIDDERS
+    return reading.is_stack and len(reading.bidders) > _MAX_BIDDERS
 
 
 def _graph(reading: Reading) -> _Graph:
     """A large hierarchy shows only its busiest teams, with a line for each bidder."""
     boxes, links = graph = _Graph({}, [])
-    is_stack, has_bidders = isinstance(reading.form, Stack), len(reading.bidders) <= _MAX_BIDDERS
-    has_bidders |= len(reading.teams) == 1
-    depth, stride = 1 if is_stack else reading.form.n_levels, 1 + has_bidders
-    teams = sorted(reading.teams, key=lambda team: -team.weight)[:_MAX_TEAMS]
-    for team in sorted(teams, key=lambda team: (team.level * is_stack, team.number)):
+    is_stack = reading.is_stack
+    has_bidders = len(reading.bidders) <= _MAX_BIDDERS or len(reading.teams) == 1
+    depth = 1 if is_stack else reading.form.n_levels
+    stride = 2 if has_bidders else 1  # layers from a team to the next
+    teams = reading.by_weight[:_MAX_TEAMS]
+    for team in sorted(teams, key=lambda team: (team.level if is_stack else 0, team.number)):
         layer = 0 if is_stack else stride * (depth - team.level)
-        source = f"Level {team.level}" if is_stack else ~team.source
+        source = f"Level {team.level}" if is_stack else ~team.source  # as an action names it
         boxes[source] = (layer, str(source) if is_stack else f"Team {team.number}", GREY)
         for bidder in team.bidders:
             tint, start = colour(bidder.action), source
@@ -96,7 +96,7 @@ def _arrange(boxes: dict[Any, Any], links: list[Any]) -> dict[Any, np.ndarray]:
 def _grid(ax: Axes, reading: Reading) -> None:
     gains = np.full((len(reading.names), reading.form.n_levels), np.nan)
     for team in reading.teams:
-        gains[team.bidders[0].action, team.level - 1] = team.weight
+        gains[team.output, team.level - 1] = team.weight
     extent = (0.5, gains.shape[1] + 0.5, len(gains) - 0.5, -0.5)
     norm = PowerNorm(0.4, vmin=0)
     image = ax.imshow(gains, "YlGnBu", norm, aspect="auto", interpolation="none", extent=extent)

@@ -8,7 +8,8 @@ from sbbgpu import Evaluator, Programs
 from sbbgpu.programs.encoding import CONSTANT, FEATURE, REGISTER
 from sbbgpu.programs.operators import OPERATORS
 from sbbgpu.reports.formulas import Formulas
-from sbbgpu.reports.notation import Latex, Notation
+from sbbgpu.reports.latex import Latex
+from sbbgpu.reports.notation import Notation
 from sbbgpu.tables import features as kinds
 from sbbgpu.tables.columns import Columns
 from tests.reports.by_hand import Sheet
