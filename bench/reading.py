@@ -1,6 +1,6 @@
 """How fast models are explained, and how well the printed text predicts the test rows.
 
-python bench/reading.py DATA_FOLDER
+python -m bench.reading DATA
 """
 
 import sys
@@ -11,11 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from datasets import REGRESSION, load_split
 
+from bench.datasets import REGRESSION, load_split
 from sbbgpu import SBBClassifier, SBBRegressor
-
-sys.path.append(str(Path(__file__).parents[1]))
 from tests.reports import by_hand
 
 CASES: list[tuple[str, dict[str, Any]]] = [
@@ -47,12 +45,14 @@ def agreement(model: Any, X: Any) -> float:
 
 
 def main(folder: Path, page: Path) -> None:
-    print("| Set | Instructions | Text agrees | `explain`, s | `report`, s |\n" + "|---" * 5 + "|")
+    print("| Set | Instructions | Text agrees | `explain` | `to_sympy` | `report` |")
+    print("|---" * 6 + "|")
     for name, parameters in CASES:
         X, X_test, y, y_test = load_split(folder, name)
         estimator = SBBRegressor if name in REGRESSION else SBBClassifier
         model = estimator(random_state=0, n_jobs=1, **parameters).fit(X[:8000], y[:8000])
-        times = seconds(model.explain), seconds(model.report, page, X_test, y_test)
+        times = [seconds(model.explain), seconds(model.to_sympy)]
+        times.append(seconds(model.report, page, X_test, y_test))
         cells = (name, f"{model.n_instructions_:,}", f"{agreement(model, X_test):.2%}", *times)
         print(f"| {' | '.join(cells)} |", flush=True)
 

@@ -75,7 +75,8 @@ def _tabulate(plan: Plan) -> dict[str, Any]:
     cases: dict[tuple[str, int, int], int] = {}
     waves, all_slots, all_constants = [], [], []
     for wave in plan.waves:
-        slots, constants, arguments = [wave.results], [], []
+        slots, arguments = [wave.results], []
+        constants: list[np.ndarray] = []
         for x in wave.operands:
             arguments.append(f"k[{len(constants)}]" if is_constant(x) else f"v[s[{len(slots)}]]")
             (constants if is_constant(x) else slots).append(x)

@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-import h5py
-
 from sbbgpu.exports.c import c_source
 from sbbgpu.exports.predictor import Predictor
 from sbbgpu.exports.python import python_source
 from sbbgpu.extras import require
-from sbbgpu.writing import AnyPath, check_writable, write_atomically
+from sbbgpu.reports.readable import check_output
+from sbbgpu.writing import AnyPath, write_atomically
 
 _FORMATS = {".c": "c", ".h": "c", ".py": "python", ".onnx": "onnx"}
 
@@ -47,9 +46,7 @@ def export(
         raise ValueError(f"give a format (c, python or onnx): the name {path} implies none")
     if (format := format.lower()) not in _FORMATS.values():
         raise ValueError(f"the format must be c, python or onnx, not {format!r}")
-    check_writable(path)
-    if h5py.is_hdf5(path):
-        raise FileExistsError(f"writing {path} would overwrite a saved model or other HDF5 data")
+    check_output(path)
     predictor = Predictor(model)
     if format == "c":
         write_atomically(path, c_source(predictor, prefix))

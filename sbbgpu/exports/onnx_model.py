@@ -103,17 +103,21 @@ def _run(graph: Graph, model: Predictor, table: str, columns: list[int]) -> str:
     """The plan's outputs as (outputs, rows), from the float64 (columns, rows) `table`."""
     plan = model.plan
     levels: list[str] = []  # each level's values, as (values, rows)
+    numbers: list[np.ndarray] = []  # which values those are
     homes, places = np.zeros((2, plan.outputs.max() + 1), np.int64)  # a value's level and row
 
     def add_level(parts: list[tuple[np.ndarray, str]]) -> None:
         values = np.concatenate([values for values, _ in parts])
         homes[values], places[values] = len(levels), np.arange(len(values))
+        numbers.append(values)
         levels.append(graph.join([tensor for _, tensor in parts]))
 
     def fetch(x: np.ndarray) -> Any:
         if is_constant(x):
             return x[:, None]
         sources = homes[x]
+        if np.array_equal(x, numbers[sources[0]]):  # as in a long chain of votes
+            return levels[sources[0]]
         parts = [graph("Gather", levels[s], places[x[sources == s]]) for s in np.unique(sources)]
         if (np.diff(sources) >= 0).all():
             return graph.join(parts)

@@ -82,7 +82,7 @@ class Formulas(Algebra):
         if index not in self._inputs:
             spec = self._features.specs[[index]]
             node = self._inputs[index] = self._feature(*spec[0].tolist())
-            rounded = np.int32([0] if spec["column"][0] in self._features.rounded else [])
+            rounded = np.flatnonzero([spec["column"][0] in self._features.rounded])
             spec["column"] = 0
             self._singles[node] = Features(spec, self._features.rates, rounded)
         return self._inputs[index]

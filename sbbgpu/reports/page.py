@@ -10,7 +10,6 @@ import matplotlib.style
 import numpy as np
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
-from sklearn.metrics import r2_score
 
 from sbbgpu.reports import plots, tree
 from sbbgpu.reports.listing import Listing, basis, percent, rule
@@ -74,8 +73,8 @@ def _facts(reading: Reading) -> dict[str, str]:
     rows = f"on {len(reading.targets):,} rows"
     if reading.kind == "regressor":
         errors = reading.predictions - reading.targets
-        if len(errors) > 1:
-            facts[f"R² {rows}"] = f"{r2_score(reading.targets, reading.predictions):.3f}"
+        if np.ptp(reading.targets):
+            facts[f"R² {rows}"] = f"{1 - np.mean(errors**2) / reading.targets.var():.3f}"
         return facts | {"mean absolute error": f"{abs(errors).mean():.4g}"}
     truth = np.unique(reading.labels[0], return_inverse=True)[1]
     hits = reading.labels[0] == reading.predictions

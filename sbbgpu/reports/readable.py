@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+import h5py
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -18,9 +18,9 @@ from sbbgpu.reports.latex import to_latex
 from sbbgpu.reports.listing import Listing
 from sbbgpu.reports.reading import Reading
 from sbbgpu.reports.subject import Subject
-from sbbgpu.tables.columns import as_frame
-from sbbgpu.tables.rows import pick
-from sbbgpu.writing import check_writable, write_atomically
+from sbbgpu.tables.columns import Columns, as_frame
+from sbbgpu.tables.rows import Rows, pick
+from sbbgpu.writing import AnyPath, check_writable, write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,7 +53,7 @@ class Readable:
         _check_options(digits, top)
         if row is not None and X is None:
             raise ValueError("row needs X, the data that holds the row")
-        reading = Reading(subject, None if X is None else _rows(X, row, subject.columns.names))
+        reading = Reading(subject, None if X is None else _rows(X, row, subject.columns))
         is_one_row = reading.rows is not None and reading.rows.shape[0] == 1
         explain = explain_row if is_one_row else explain_model
         return explain(reading, reading.notation(digits), top)
@@ -107,13 +107,20 @@ class Readable:
 
         return plot(name, Reading(self._subject(), X, y), ax)
 
-    def report(self, path: str | os.PathLike[str], X: Any = None, y: Any = None) -> None:
+    def report(self, path: AnyPath, X: Any = None, y: Any = None) -> None:
         """Write one self-contained HTML page. With `X` and `y`, it judges the model on them."""
         require("matplotlib", "a report")
         from sbbgpu.reports.page import render
 
-        check_writable(path)
+        check_output(path)
         write_atomically(path, render(Reading(self._subject(), X, y)))
+
+
+def check_output(path: AnyPath) -> None:
+    """Raise OSError if a report or an export cannot be written there, or would destroy a model."""
+    check_writable(path)
+    if h5py.is_hdf5(path):
+        raise FileExistsError(f"writing {path} would overwrite a saved model or other HDF5 data")
 
 
 def _check_options(digits: Any, top: Any = None) -> None:
@@ -128,21 +135,27 @@ def _check_whole(name: str, value: Any, low: int, high: float = np.inf) -> None:
         raise ValueError(f"{name} must be a whole number {limits}, not {value!r}")
 
 
-def _rows(X: Any, row: int | None, columns: list[str]) -> Any:
+def _rows(X: Any, row: int | None, columns: Columns) -> Any:
     """`X` as a table, cut down to one `row` if that is given."""
+    X = X if isinstance(X, Rows) else _as_table(X, columns)
+    if row is None or not X.shape[0]:
+        return X
+    _check_whole("row", row, -X.shape[0], X.shape[0] - 1)
+    start = row % X.shape[0]
+    return X.read(start, start + 1) if isinstance(X, Rows) else pick(X, slice(start, start + 1))
+
+
+def _as_table(X: Any, columns: Columns) -> Any:
+    """A single row becomes a table of one."""
     if isinstance(X, pd.Series | Mapping):
         X = pd.DataFrame([dict(X)])
         names = {str(name): name for name in X.columns}
-        if names.keys() >= set(columns):  # a dict's keys may come in any order
-            X = X[[names[name] for name in columns]]
-    elif (frame := as_frame(X)) is not None:
-        X = frame
-    elif sparse.issparse(X):
-        X = sparse.csr_array(X.reshape(-1, X.shape[-1]))
-    elif len(getattr(X, "shape", ())) < 2:
-        X = np.atleast_2d(X)
-    if row is None:
-        return X
-    n_rows = X.shape[0]
-    _check_whole("row", row, -n_rows, n_rows - 1)
-    return pick(X, slice(row % n_rows, row % n_rows + 1))
+        is_whole = names.keys() >= set(columns.names)
+        return X[[names[name] for name in columns.names]] if is_whole else X  # in any order
+    if (frame := as_frame(X)) is not None:
+        return frame
+    if sparse.issparse(X):
+        return sparse.csr_array(X.reshape(-1, X.shape[-1]))
+    if columns.categories and np.shape(X) == (len(columns.names),):
+        return pd.DataFrame([list(X)], columns=columns.names)
+    return X if len(getattr(X, "shape", ())) == 2 else np.atleast_2d(X)

@@ -20,6 +20,7 @@ from sbbgpu.reports.formulas import Formulas
 from sbbgpu.reports.nodes import Node
 from sbbgpu.reports.notation import Notation, printable
 from sbbgpu.reports.subject import Subject
+from sbbgpu.tables.rows import Rows
 
 
 class Bidder(NamedTuple):
@@ -79,11 +80,15 @@ class Reading:
         self._formulas = Formulas(self.model.features, self.columns, expand)
 
     def _check_targets(self, y: Any) -> np.ndarray:
-        targets = np.asarray(y, float if self.kind == "regressor" else None).ravel()
+        y = y.read(0, len(y)) if isinstance(y, Rows) else y
+        dtype = None if hasattr(y, "dtype") else object  # or a list's NaN could become text
+        targets = np.asarray(y, float if self.kind == "regressor" else dtype).ravel()
         if self.rows is None or self.rows.shape[0] != len(targets):
             raise ValueError("y needs X, and one value for each of its rows")
         if (missing := pd.isna(targets)).any():
             raise ValueError(f"y is missing (NaN) in row {missing.argmax()}")
+        if self.kind == "regressor" and (infinite := np.isinf(targets)).any():
+            raise ValueError(f"y is infinite in row {infinite.argmax()}")
         return targets
 
     @cached_property

@@ -96,8 +96,8 @@ def _allocate(trace: Trace, result: Number) -> np.ndarray:
     """Write the steps that lead to `result`, using each register again after its last reader."""
     last_reader = {result.index: len(trace.steps)} if isinstance(result, Traced) else {}
     for step in reversed(trace.steps):
-        for operand in (step.r, step.y) if step.index in last_reader else ():
-            if isinstance(operand, Traced):
+        for operand in (step.r, step.y):
+            if step.index in last_reader and isinstance(operand, Traced):
                 last_reader.setdefault(operand.index, step.index)
     homes: dict[int, int] = {}  # the register of each value that is still needed
     body: list[tuple] = []

@@ -42,18 +42,17 @@ def _isinstance(x: Any, kinds: Any) -> bool:
     return isinstance(0.0 if isinstance(x, Traced) else x, kinds)
 
 
-_TOTAL = "cos sin tan tanh fabs floor ceil hypot isnan isinf isfinite"
-_FUNCTIONS: dict[str, tuple[Function, ...]] = {
-    **{name: (getattr(np, name),) for name in _TOTAL.split()},
-    "exp": (_exp,),
-    "log": (_log, lambda *x: any(each <= 0 for each in x)),
-    "log2": (np.log2, lambda x: x <= 0),
-    "log10": (np.log10, lambda x: x <= 0),
-    "log1p": (np.log1p, lambda x: x <= -1),
-    "sqrt": (np.sqrt, lambda x: x < 0),
-    "pow": (pow, lambda x, n: (n < 0 and x == 0) or (not is_whole(n) and x < 0)),
+_TOTAL = "cos sin tan tanh fabs floor ceil hypot isnan isinf isfinite"  # these never raise
+_MATH = {
+    **{name: _like_math(name, getattr(np, name)) for name in _TOTAL.split()},
+    "exp": _like_math("exp", _exp),
+    "log": _like_math("log", _log, lambda *x: any(each <= 0 for each in x)),
+    "log2": _like_math("log2", np.log2, lambda x: x <= 0),
+    "log10": _like_math("log10", np.log10, lambda x: x <= 0),
+    "log1p": _like_math("log1p", np.log1p, lambda x: x <= -1),
+    "sqrt": _like_math("sqrt", np.sqrt, lambda x: x < 0),
+    "pow": _like_math("pow", pow, lambda x, n: (n < 0 and x == 0) or (not is_whole(n) and x < 0)),
 }
-_MATH = {name: _like_math(name, *parts) for name, parts in _FUNCTIONS.items()}
 _STAND_INS: dict[int, Any] = {
     **{id(getattr(math, name)): function for name, function in _MATH.items()},
     id(math): types.SimpleNamespace(**vars(math) | _MATH),
@@ -68,6 +67,8 @@ def traceable(value: Any) -> Any:
         return traceable(value.python[0])
     if isinstance(value, functools.partial):
         return functools.partial(traceable(value.func), *value.args, **value.keywords)
+    if isinstance(value, types.MethodType):
+        return functools.partial(traceable(value.__func__), value.__self__)
     if not isinstance(value, types.FunctionType):
         return _STAND_INS.get(id(value), value)
 

@@ -88,8 +88,11 @@ class Traced:
             return float(bool(self))
         raise TypeError("it needs an argument's value as a plain number; use NumPy's functions")
 
+    def __int__(self) -> int:
+        return int(float(self))
+
     def __array_ufunc__(self, function: Any, method: str, *operands: Any, **options: Any) -> Any:
-        fill = options.get("out", [self])[0]
+        fill = options.get("out", [self])[0]  # `ones_like` and `zeros_like` give plain numbers
         if method == "__call__" and options.keys() == {"out", "where"} and isinstance(fill, float):
             return call(np.where, options["where"], call(function, *operands), fill)
         if method != "__call__" or options:
@@ -278,11 +281,11 @@ def _python_power(x: Any, n: Any) -> Any:
     return call(np.power, x, n)
 
 
-def _is_undefined(x: Any, wanted: tuple[bool, ...]) -> np.bool_:
-    """Whether a quotient is by zero, with `numerator == 0` among the `wanted` cases."""
+def _is_undefined(x: Any, *kinds: str) -> np.bool_:
+    """Whether `x` is a quotient by zero that NumPy would make one of `kinds`: nan or inf."""
     if x.name not in ("div", "argument"):
         raise TypeError("isnan, isinf and isfinite are supported only directly on a quotient")
-    return np.bool_(x.name == "div" and bool(x.y == 0) and bool(x.r == 0) in wanted)
+    return np.bool_(x.name == "div" and bool(x.y == 0) and ("nan" if x.r == 0 else "inf") in kinds)
 
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
@@ -325,7 +328,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.logical_and: lambda a, b: _test("min", _truth(a), _truth(b)),
     np.logical_or: lambda a, b: _test("max", _truth(a), _truth(b)),
     np.logical_xor: lambda a, b: _truth(a) != _truth(b),
-    np.isnan: lambda x: _is_undefined(x, (True,)),
-    np.isinf: lambda x: _is_undefined(x, (False,)),
-    np.isfinite: lambda x: ~_is_undefined(x, (True, False)),
+    np.isnan: lambda x: _is_undefined(x, "nan"),
+    np.isinf: lambda x: _is_undefined(x, "inf"),
+    np.isfinite: lambda x: ~_is_undefined(x, "nan", "inf"),
 }

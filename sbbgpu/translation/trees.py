@@ -76,21 +76,19 @@ def compile_trees(trees: Iterable[Any], pset: Any = None) -> Programs:
 
 
 def _read_gplearn(nodes: list[Any]) -> tuple[list[int], list[float], tuple[Primitive, ...]]:
-    index: dict[Any, int] = {}
-    tokens = [
-        _NUMBER
-        if isinstance(node, float)
-        else _FEATURE - node
-        if isinstance(node, int) and node >= 0
-        else index.setdefault(id(node), len(index))
-        for node in nodes
-    ]
-    found = dict(zip(tokens, nodes, strict=True))
-    functions = [found[token] for token in range(len(index))]
-    if not all(hasattr(each, "function") for each in functions):
-        raise TypeError("these are not gplearn's programs; for DEAP's trees, pass pset too")
-    numbers = [node for node in nodes if isinstance(node, float)]
-    return tokens, numbers, tuple((each.function, each.name, each.arity) for each in functions)
+    index: dict[Any, int] = {}  # by function
+    tokens, numbers = [], []
+    for node in nodes:
+        if isinstance(node, float):
+            tokens.append(_NUMBER)
+            numbers.append(node)
+        elif isinstance(node, int) and node >= 0:
+            tokens.append(_FEATURE - node)
+        elif hasattr(node, "function"):
+            tokens.append(index.setdefault(node, len(index)))
+        else:
+            raise TypeError("these are not gplearn's programs; for DEAP's trees, pass pset too")
+    return tokens, numbers, tuple((each.function, each.name, each.arity) for each in index)
 
 
 def _read_deap(nodes: list[Any], pset: Any) -> tuple[list[int], list[float], tuple[Primitive, ...]]:
@@ -103,15 +101,16 @@ def _read_deap(nodes: list[Any], pset: Any) -> tuple[list[int], list[float], tup
             index[name] = len(primitives)
             primitives.append((pset.context[name], name, entry.arity))
     tokens = [index.get(node.name, _NUMBER) for node in nodes]
-    leaves = [node for node, token in zip(nodes, tokens, strict=True) if token == _NUMBER]
-    numbers: list[Any] = []
-    for leaf in leaves:
-        value = getattr(leaf, "value", None)
-        value = pset.context.get(value) if isinstance(value, str) else value
-        if not isinstance(value, float | int | np.number | np.bool_):
-            raise TypeError(f"{leaf.name} is not a number, an argument or a primitive of pset")
-        numbers.append(value)
-    return tokens, numbers, tuple(primitives)
+    leaves = (node for node, token in zip(nodes, tokens, strict=True) if token == _NUMBER)
+    return tokens, [_number(leaf, pset) for leaf in leaves], tuple(primitives)
+
+
+def _number(leaf: Any, pset: Any) -> Any:
+    value = getattr(leaf, "value", None)
+    value = pset.context.get(value) if isinstance(value, str) else value  # a named terminal
+    if not isinstance(value, (float, int, np.number, np.bool_)):
+        raise TypeError(f"{leaf.name} is not a number, an argument or a primitive of pset")
+    return value
 
 
 @functools.lru_cache(256)
@@ -129,8 +128,9 @@ def _gather(primitives: tuple[Primitive, ...]) -> _Templates:
     for row, body in zip(direct, bodies, strict=True):
         for op, _, _, source, _ in body.tolist():
             if READS_K >> op & 1 and source < _MAX_ARITY:
-                row[source] = _FEATURE
-        row[body["dest"][body["dest"] < _MAX_ARITY]] = np.iinfo(np.int64).min
+                row[source] = _FEATURE  # the instruction has no room for a second constant
+        overwritten = body["dest"][body["dest"] < _MAX_ARITY]
+        row[overwritten] = np.iinfo(np.int64).min  # these must be copied to a register
     used = np.array([body["dest"].max() + 1 for body in bodies], np.int64)
     lengths = np.array(list(map(len, bodies)), np.int64)
     return _Templates(pad_rows(bodies), arities, lengths, np.maximum(used - arities, 0), direct)
@@ -200,12 +200,8 @@ def _instantiate(template: np.ndarray, places: np.ndarray, spare: int, target: n
     arity = len(places)
     for i in range(len(template)):
         step = template[i]
-        dest, mode, source = (
-            np.int64(step["dest"]),
-            np.int64(step["mode"]),
-            np.int64(step["source"]),
-        )
-        constant = step["constant"]
+        dest, mode = np.int64(step["dest"]), np.int64(step["mode"])
+        source, constant = np.int64(step["source"]), step["constant"]
         dest = np.int64(places[dest]["source"]) if dest < arity else spare + dest - arity
         if mode == REGISTER and source >= arity:
             source += spare - arity

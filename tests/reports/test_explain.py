@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from scipy import sparse
 from scipy.special import softmax
 
-from sbbgpu import Policy, Programs, define_operator, load
+from sbbgpu import Policy, Programs, define_operator, load, write_store
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.teams import Teams
 from sbbgpu.reports.reading import Reading
@@ -118,6 +118,7 @@ def test_one_row(kind):
         text, prediction = model.explain(X, row=row), model.predict(X.iloc[[row]]).tolist()[0]
         backwards = dict(reversed(X.iloc[row].to_dict().items()))
         assert text == model.explain(X.iloc[row]) == model.explain(backwards)
+        assert text == model.explain(X.to_numpy()[row]) == model.explain(X.iloc[row].tolist())
         if kind == "regression":
             added = sum(map(float, re.findall(r"adds (\S+) to", model.explain(X, row=row, top=99))))
             start = float(re.search(r"starts at\n.* (\S+)\n", text)[1])
@@ -138,6 +139,14 @@ def test_a_row_of_an_array_or_a_sparse_matrix():
     text = model.explain(X[3])
     assert text == model.explain(X, row=3) == model.explain(sparse.coo_matrix(X), row=3)
     assert text == model.explain(X[3].tolist()) == model.explain(X[:4], row=-1)
+
+
+def test_a_store_gives_what_its_rows_do(tmp_path):
+    model, X, y = fitted("auto")
+    store = write_store(tmp_path / "rows.h5", [(X, y)])
+    assert model.explain(store) == model.explain(X)
+    assert model.explain(store, row=-2) == model.explain(X, row=len(X) - 2)
+    assert Reading(model._subject(), store, store.target).targets.tolist() == y.tolist()
 
 
 def test_a_large_model_gets_a_summary_first():

@@ -57,12 +57,13 @@ def test_the_page_in_a_browser(kind, absent, browser, tmp_path):
         assert page.evaluate("document.documentElement.scrollWidth") == width
     formulas = [text.split("\n")[0] for text in page.locator("td code").all_text_contents()]
     assert formulas == [text.split("; t1 = ")[0] for text in model.bidders()["formula"]]
+    if kind in ("large", "regression"):
+        assert f"{model.score(X, y):.3f}" in page.locator("dl").inner_text()
     if kind == "large":
         assert not page.locator("td code").first.is_visible()
         page.locator("summary").first.click()
         assert page.locator("td code").first.is_visible()
         assert {*CLASSES[1:], *NAMES[1:]} <= set(page.locator("svg text").all_text_contents())
-        assert f"{model.score(X, y):.3f}" in page.locator("dl").inner_text()
     page.close()
 
 
@@ -90,6 +91,16 @@ def test_plots_hold_the_models_figures():
     assert not pyplot.get_fignums()
 
 
+@pytest.mark.parametrize(
+    "kind, y, message",
+    [("auto", ["a", np.nan], "missing .* row 1"), ("regression", [1, np.inf], "infinite in row 1")],
+)
+def test_unusable_targets_are_named(kind, y, message, tmp_path):
+    model, X, _ = fitted(kind)
+    with pytest.raises(ValueError, match=message):
+        model.report(tmp_path / "report.html", X[:2], y)
+
+
 def test_a_model_without_bidders(tmp_path):
     X, y = problem("auto")
     model = quick("auto").fit(X, y).select(0)
@@ -114,7 +125,9 @@ def test_the_commands(tmp_path, monkeypatch):
     assert run("explain m.h5 --format sympy").stdout.count("\n") == 3
     assert run("report m.h5 rows.csv -o r.html").exit_code == 0
     assert f"{model.score(X, y):.3f}" in Path("r.html").read_text("utf-8")
+    shutil.copy("m.h5", "other.h5")
     for command, message in [
+        ("report m.h5 -o other.h5", "would overwrite a saved model"),
         ("explain m.h5 --row 1", "needs the FILE"),
         ("explain m.h5 rows.csv --format latex", "takes no FILE"),
         ("report m.h5 rows.csv -o rows.csv", "would overwrite"),

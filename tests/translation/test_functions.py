@@ -71,11 +71,17 @@ def closing_over(function):
     return lambda r, y: function(y)
 
 
+class Waves:
+    def second(self, r, y):
+        return math.sin(y)
+
+
 FUNCTIONS = [
     branches,
     lambda r, y: wave(y, 2),
     functools.partial(lambda r, y, turns: wave(y, turns), turns=1),
     closing_over(math.cos),
+    Waves().second,
     lambda r, y: math.log(2 + abs(y), 3) + sum(range(math.floor(3.5))),
     masks,
     lambda r, y: np.sqrt(r * r + y * y),
@@ -92,7 +98,7 @@ FUNCTIONS = [
     lambda r, y: np.where(y, r, y - 1),
     lambda r, y: np.divide(r, y, out=np.ones_like(r), where=y != 0),
     lambda r, y: np.hypot(r * 1e30, y * 1e30),
-    lambda r, y: np.floor(3 * r) + 100 * math.ceil(y) + float(r > y),
+    lambda r, y: np.floor(3 * r) + 100 * math.ceil(y) + float(r > y) + 2 * int(y > 0),
     lambda r, y: r,
     lambda r, y: 2.5,
 ]
