@@ -28,7 +28,8 @@ def finish_run(results: dict[str, Any], as_json: bool) -> None:
     else:
         for name, value in results.items():
             shown = f"{value:.4g}" if isinstance(value, float) else value
-            click.echo(f"{name.removeprefix('n_').replace('_', ' '):24}{shown}")
+            if value is not None:
+                click.echo(f"{name.removeprefix('n_').replace('_', ' '):24}{shown}")
     if results.get("interrupted"):
         sys.exit(_INTERRUPTED)
 

@@ -53,14 +53,10 @@ def _exceeds_float32(values: np.ndarray) -> bool:
         return _has_large(values.ravel("K"))
     if values.dtype.kind != "f":
         return False
-    pieces: Any = np.nditer(  # contiguous ones, small enough to stay in the cache
-        values,
-        flags=["external_loop", "buffered", "zerosize_ok"],
-        op_flags=["readonly", "contig"],
-        op_dtypes=np.float64,
-        casting="same_kind",
-    )
-    return any(map(_has_large, pieces))
+    contiguous: Any = ["readonly", "contig"]  # NumPy's stubs misspell this flag
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    pieces: Any = np.nditer(values, flags, contiguous, np.float64, casting="same_kind")
+    return any(map(_has_large, pieces))  # each is small enough to stay in the cache
 
 
 def _factorize(column: pd.Series) -> tuple[np.ndarray, list[str]]:
