@@ -2,7 +2,6 @@
 
 import math
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -14,6 +13,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
 from sbbgpu.backends.placement import Placement
+from sbbgpu.clock import clock
 from sbbgpu.estimators.data import Data, Sample
 from sbbgpu.estimators.fitted import FittedSBB
 from sbbgpu.estimators.parameters import HOLD_CODE
@@ -143,7 +143,7 @@ class BaseSBB(FittedSBB):
         limit = math.inf if self.time_limit is None else self.time_limit
         if not (isinstance(limit, Real) and limit > 0):
             raise ValueError(f"time_limit must be a positive number of seconds, not {limit!r}")
-        return time.monotonic() + limit
+        return clock() + limit
 
     def _observer(self, interrupt: threading.Event) -> Observer:
         if not (self.callback is None or callable(self.callback)):

@@ -2,7 +2,6 @@
 
 import math
 import threading
-import time
 from collections.abc import Callable
 from contextlib import closing
 
@@ -12,6 +11,7 @@ from sbbgpu.backends.backend import Backend
 from sbbgpu.backends.cpu import Cpu
 from sbbgpu.backends.placement import Placement
 from sbbgpu.backends.threads import count_threads, run_all
+from sbbgpu.clock import clock
 from sbbgpu.evolution.front import Candidate
 from sbbgpu.evolution.growth import Growth
 from sbbgpu.evolution.journal import Finding, Journal
@@ -85,7 +85,7 @@ class Learner:
 
     def progress(self) -> float:
         now, journal = (self._n_stages, self._n_rounds), self.journal
-        if self._n_rounds == len(journal.rounds) and time.monotonic() >= self.deadline:
+        if self._n_rounds == len(journal.rounds) and clock() >= self.deadline:
             journal.timeouts.add(now)
         return 1.0 if self.is_stopped or now in journal.timeouts else self.work / self.budget
 
@@ -152,7 +152,7 @@ class Learner:
 
         def work(index: int) -> None:
             growth, search = searches[index]
-            if time.monotonic() < self.deadline and not self.interrupt.is_set():
+            if clock() < self.deadline and not self.interrupt.is_set():
                 findings[index] = Finding(search.run(growth.usage), search.work)
 
         run_all(work, range(len(searches)), self.n_threads)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from sbbgpu.clock import clock
 from sbbgpu.evolution.arena import Task
 from sbbgpu.evolution.level import Level
 from sbbgpu.evolution.pruning import distinct_roots, prune
@@ -87,8 +87,8 @@ class Run:
                 self._add_level()
                 level_deadline = self._share_of(deadline)
             self.level.step(None if self.depth else self.seeds)
-            record = self._end_generation(is_late=time.monotonic() > level_deadline)
-            if observe(record) or time.monotonic() > deadline:
+            record = self._end_generation(is_late=clock() > level_deadline)
+            if observe(record) or clock() > deadline:
                 return
 
     def champion(self) -> Hierarchy:
@@ -155,7 +155,7 @@ class Run:
         return int(self.settings.max_instructions // _SHARE_BELOW ** min(self._n_above, 20))
 
     def _share_of(self, deadline: float) -> float:
-        now = time.monotonic()
+        now = clock()
         return now + (deadline - now) / (self._n_above + 1)
 
     def _open(self, level: Level) -> None:

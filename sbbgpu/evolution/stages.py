@@ -9,12 +9,12 @@
 from __future__ import annotations
 
 import itertools
-import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sbbgpu.clock import clock
 from sbbgpu.evolution.growth import Growth
 from sbbgpu.evolution.planning import plan_effort, plan_stages, total_budget
 from sbbgpu.evolution.search import Effort, Seat
@@ -39,7 +39,7 @@ def grow(learner: Learner, start: Stack | None, deadline: float) -> None:
     stages = plan_stages(learner.settings, *shape, start is not None)
     total = total_budget(*shape)
     for index, stage in enumerate(stages):
-        now, shares_left = time.monotonic(), sum(later.share for later in stages[index:])
+        now, shares_left = clock(), sum(later.share for later in stages[index:])
         budget = total * stage.share * learner.settings.effort
         learner.begin(stage, start, budget, now + (deadline - now) * stage.share / shares_left)
         {"broad": _broaden, "deep": _deepen}.get(stage.name, _revise)(learner)

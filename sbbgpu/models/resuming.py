@@ -3,6 +3,7 @@
 import threading
 from typing import Any
 
+from sbbgpu.clock import clock
 from sbbgpu.evolution.loop import Observer, Run
 from sbbgpu.models.checkpoint import Checkpoint, State
 
@@ -41,5 +42,6 @@ def evolve_safely(
 
     if not has_ended:
         run.evolve(deadline, observe_and_save)
-        has_ended = not interrupt.is_set()
-        checkpoint.save(snapshot, is_finished=has_ended)
+        is_out_of_time = clock() > deadline and not run.is_finished  # more time lets it go on
+        has_ended = not (interrupt.is_set() or is_out_of_time)
+        checkpoint.save(snapshot, is_finished=not interrupt.is_set())

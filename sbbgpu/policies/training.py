@@ -4,13 +4,13 @@ import json
 import math
 import os
 import secrets
-import time
 from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from sbbgpu.clock import clock
 from sbbgpu.episodes.forest import Forest
 from sbbgpu.evolution.loop import Run
 from sbbgpu.evolution.random import generator, spawn
@@ -75,7 +75,7 @@ def train_policy(
     device, n_jobs : where built-in tasks play. For Gymnasium, `n_jobs` asks for processes.
     parameters : those of the loop, as in docs/thesis.md.
     """
-    started = time.monotonic()
+    started = clock()
     if not (time_limit is None or (isinstance(time_limit, Real) and time_limit > 0)):
         raise ValueError(f"time_limit must be a positive number of seconds, not {time_limit!r}")
     if not (callback is None or callable(callback)):
@@ -127,7 +127,7 @@ def train_policy(
     with catching_interrupt() as interrupt:
         deadline = started + (time_limit or math.inf)
         evolve_safely(run, saved, history, deadline, observe, interrupt)
-        if not player.is_compiled and (interrupt.is_set() or time.monotonic() > deadline):
+        if not player.is_compiled and (interrupt.is_set() or clock() > deadline):
             # Pruning validates once per bidder, which in Python would keep the user waiting.
             run.schedule = tuple(settings._replace(prune=False) for settings in schedule)
         policy = Policy(

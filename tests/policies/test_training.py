@@ -265,6 +265,12 @@ def test_a_time_limit_or_a_callback_ends_the_run():
     assert len(stopped.history_) == 3
 
 
+def test_a_run_that_ran_out_of_time_resumes_with_more(tmp_path):
+    settings = QUICK | {"levels": 1, "checkpoint": tmp_path / "run"}
+    assert len(train_policy("truck", time_limit=1e-6, **settings).history_) == 1
+    assert same(train_policy("truck", resume=True, **settings), train_policy("truck", **settings))
+
+
 def test_a_checkpoint_of_version_0_2_resumes_to_that_releases_policy(tmp_path):
     stored = Path(__file__).parents[1] / "models/stored/v2_policy_checkpoint.h5"
     sizes, seen = {"n_teams": 8, "n_points": 12, "n_validation": 40, "n_profile_points": 8}, []
