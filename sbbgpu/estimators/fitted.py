@@ -3,6 +3,7 @@
 import copy
 import math
 import os
+import warnings
 from collections.abc import Callable, Container
 from functools import partial
 from pathlib import Path
@@ -19,13 +20,14 @@ from sbbgpu.models.container import write_container
 from sbbgpu.models.model import Form, Model
 from sbbgpu.models.storage import to_arrays
 from sbbgpu.programs.operators import opcodes_of
-from sbbgpu.programs.own import pack_code
 from sbbgpu.reports.readable import Readable
 from sbbgpu.reports.subject import Outputs, Subject
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.rows import BATCH_VALUES, join
 
 Finish = Callable[[np.ndarray], np.ndarray]  # from (outputs, rows) results to a value per row
+
+_NAMELESS = "X does not have valid feature names, but {} was fitted with feature names"
 
 
 class FittedSBB(Readable, Parameters):
@@ -73,13 +75,11 @@ class FittedSBB(Readable, Parameters):
             "history": self.history_,
             "census": self._census.to_json(),
         }
-        arrays = to_arrays(self.model_.features, forms)
         # With the operators that were allowed but went unused, a loaded model can fit again.
-        listed = [] if (given := self.operators) is None else given
-        listed = [listed] if isinstance(listed, str) or hasattr(listed, "opcode") else list(listed)
-        write_container(
-            Path(path), document, arrays | pack_code(arrays["code"], opcodes_of(listed))
-        )
+        listed: Any = [] if self.operators is None else self.operators
+        is_one = isinstance(listed, str) or hasattr(listed, "opcode")
+        opcodes = opcodes_of([listed] if is_one else listed)
+        write_container(Path(path), document, to_arrays(self.model_.features, forms, opcodes))
 
     @property
     def n_instructions_(self) -> int:
@@ -130,25 +130,32 @@ class FittedSBB(Readable, Parameters):
         self, part: Any, reset: bool = False, needed: Container[int] | None = None
     ) -> Any:
         part = checked(part)
-        if reset or not self._has_same_columns(part):
-            validate_data(self, part, reset=reset, skip_check_array=True)
         if reset:
+            validate_data(self, part, skip_check_array=True)
             self.columns_ = Columns.of(part)
+        else:
+            self._check_columns(part)
         return to_numbers(self.columns_, part, needed)
 
-    def _has_same_columns(self, part: Any) -> bool:
-        """A quick test, since scikit-learn's own takes longer than predicting a row."""
-        names = vars(self).get("feature_names_in_")
-        if isinstance(part, pd.DataFrame):
-            return names is not None and part.columns.tolist() == names.tolist()
-        return names is None and part.shape[1] == self.n_features_in_
+    def _check_columns(self, part: Any) -> None:
+        """scikit-learn's check takes longer than predicting a row, so the usual cases skip it."""
+        names, is_frame = vars(self).get("feature_names_in_"), isinstance(part, pd.DataFrame)
+        if is_frame:
+            is_usual = names is not None and part.columns.tolist() == names.tolist()
+        else:
+            is_usual = part.shape[1] == self.n_features_in_
+        if not is_usual:
+            validate_data(self, part, reset=False, skip_check_array=True)
+        elif names is not None and not is_frame:
+            warnings.warn(_NAMELESS.format(type(self).__name__), stacklevel=4)
 
     def _run_model(self, X: Any, finish: Finish) -> np.ndarray:
         """`finish` of the model's results, a part of `X` at a time."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
 
-        if is_plain(X) and self._has_same_columns(X) and not self.columns_.categories:
+        if is_plain(X) and not self.columns_.categories:
+            self._check_columns(X)
             if X.size <= BATCH_VALUES:  # `as_rows` would double a row's time
                 return self._run_part(self.columns_.to_numbers(X), finish)
             convert: Callable[[Any], Any] = self.columns_.to_numbers

@@ -1,6 +1,6 @@
 """Models to named arrays and back. Reading checks every index and size."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,13 @@ from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.features import FEATURE, IS_CATEGORY, RATED, Features
 
 
-def to_arrays(features: Features, forms: Sequence[Form]) -> dict[str, np.ndarray]:
-    """Flatten one hierarchy, or the stacks of a front, which share most of their programs."""
+def to_arrays(
+    features: Features, forms: Sequence[Form], opcodes: Iterable[int] = ()
+) -> dict[str, np.ndarray]:
+    """Flatten one hierarchy, or the stacks of a front, which share most of their programs.
+
+    The own operators among `opcodes` are stored even if no program uses them.
+    """
     if isinstance(first := forms[0], Hierarchy):
         code, members, arrays = first.programs.code, first.teams.members, {"actions": first.actions}
     else:
@@ -32,7 +37,7 @@ def to_arrays(features: Features, forms: Sequence[Form]) -> dict[str, np.ndarray
         "features": features.specs,
         "rates": features.rates,
         "rounded": features.rounded,
-        **pack_code(code),
+        **pack_code(code, opcodes),
         "members": members,
         "team_sizes": np.concatenate([form.teams.sizes for form in forms]),
     }

@@ -211,3 +211,11 @@ def test_an_arrow_table_is_a_frame():
     X, y = messy_problem("auto")
     model = quick("auto").fit(pa.table(X), y)
     assert_same_model(model, quick("auto").fit(X, y), pa.table(X))
+
+
+def test_an_array_after_a_frame_gets_a_warning_and_the_same_answer():
+    X, y = problem("regression")
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    model = quick("regression").fit(frame, y)
+    with pytest.warns(UserWarning, match="X does not have valid feature names, but SBBRegressor"):
+        np.testing.assert_array_equal(model.predict(X), model.predict(frame))
