@@ -1,6 +1,7 @@
 """Playing episodes step by step from Python, in this process or on several."""
 
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -67,6 +68,12 @@ class StepperPool:
 
         self._pool = ProcessPoolExecutor(n_processes, initializer=_adopt, initargs=(stepper,))
         self._n_processes = n_processes
+        if threading.current_thread() is threading.main_thread():
+            handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # inherited, until `_adopt`
+            try:
+                self._pool.submit(int)  # starts them all
+            finally:
+                signal.signal(signal.SIGINT, handler)
 
     def play(self, forest: Forest, roots: np.ndarray, starts: np.ndarray) -> Totals:
         """As `Stepper.play`. Episodes are dealt in turn, since a team's take similar times."""
