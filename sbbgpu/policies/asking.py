@@ -26,7 +26,7 @@ from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.teams import as_indices
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.features import Features
-from sbbgpu.tasks.checks import check_names, check_numbers, check_seed
+from sbbgpu.tasks.checks import check_integer, check_names, check_numbers, check_seed
 from sbbgpu.tasks.control import MAX_ACTIONS, ControlTask, integers, name_actions, name_inputs
 
 # The caller chooses the cases, and when to stop or to add a level.
@@ -167,14 +167,16 @@ class Candidates:
                     f"not {states.shape}"
                 )
             roots = self._roots.repeat(states.shape[1])
+        elif states.shape[-1:] != (width,):
+            raise ValueError(f"states must have shape (n, {width}), not {states.shape}")
+        elif isinstance(teams, Integral):
+            roots = self._roots[check_integer("teams", teams, 0, len(self) - 1), None]
+        elif np.shape(teams) in ((), states.shape[:-1]):
+            roots = self._roots[as_indices(np.ravel(teams), "teams", 0, len(self))]
         else:
-            if states.shape[-1:] != (width,) or np.shape(teams) not in ((), states.shape[:-1]):
-                raise ValueError(
-                    f"states must have shape (n, {width}) and teams () or (n,), "
-                    f"not {states.shape} and {np.shape(teams)}"
-                )
-            teams = np.broadcast_to(teams, states.shape[:-1]).ravel()
-            roots = self._roots[as_indices(teams, "teams", 0, len(self))]
+            raise ValueError(
+                f"teams must be an index, or have shape {states.shape[:-1]}, not {np.shape(teams)}"
+            )
         actions = decide(self._forest, roots, states.reshape(-1, width), *self._scaling)
         return actions.reshape(states.shape[:-1])[()]
 
