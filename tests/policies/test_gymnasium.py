@@ -86,7 +86,7 @@ def test_a_faulty_environment_is_named(seen, reward, message):
         train_policy(broken(spaces.Discrete(2)))
 
 
-def test_a_time_limit_holds_on_an_environment_that_is_not_registered():
+def test_a_step_limit_holds_on_an_environment_that_is_not_registered():
     environment = Echo(spaces.Discrete(2))
     assert make_task(environment).max_steps == 1000
     assert make_task(gymnasium.wrappers.TimeLimit(environment, 2500)).max_steps == 2500

@@ -129,16 +129,20 @@ def test_the_command_trains_tests_and_saves(run):
     assert results["n_instructions"] == policy.n_instructions_
     assert results["test_mean_reward"] == policy.evaluate(None, 50).rewards.mean()
     assert run("explain p.h5").stdout.strip() == policy.explain().strip()
+    unhinted = json.loads(run(f"{command} --no-hints --json").stdout)
+    assert unhinted["n_instructions"] < results["n_instructions"]
     assert "test solved" in run(f"{command} --reuse p.h5").stdout
 
 
+@pytest.mark.filterwarnings("always:training was interrupted")
 def test_ctrl_c_saves_the_policy_and_the_command_resumes(run, monkeypatch):
     command, step = f"policy truck {SMALL} --json -o p.h5", Level.step
     whole = json.loads(run(command).stdout)
-    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="interrupted"):
+    with monkeypatch.context() as patch:
         patch.setattr(Level, "step", lambda *a: (signal.raise_signal(signal.SIGINT), step(*a))[1])
-        cut = json.loads(run(f"{command} --checkpoint run", status=130).stdout)
-    assert cut["interrupted"] and len(load("p.h5").history_) == 1
+        cut = run(f"{command} --checkpoint run", status=130)
+    assert cut.stderr.startswith("Warning: training was interrupted")
+    assert json.loads(cut.stdout)["interrupted"] and len(load("p.h5").history_) == 1
     resumed = json.loads(run(f"{command} --checkpoint run --resume").stdout)
     assert resumed | {"seconds": 0} == whole | {"seconds": 0}
 
