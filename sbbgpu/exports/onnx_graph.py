@@ -28,7 +28,6 @@ _NATIVE = {
     "select": "Where",
     "and": "BitwiseAnd",
 }
-_BELOW_SMALLEST = float(np.nextafter(np.float32(SMALLEST), np.float32(0)))
 _POWERS = np.ldexp(1.0, 149 - np.arange(255))  # what makes a significand whole, by exponent
 _FIELDS = np.arange(512) % 256  # the exponent field, by a float32's top nine bits
 _LEADS = np.where(_FIELDS > 0, 2.0**23, 0.0)
@@ -94,8 +93,10 @@ class Graph:
             case "to_float" | "to_int":
                 return self.cast(x[0], np.int32 if node.kind == "int" else np.float32)
             case "gate" if _alike(node, clean(node.operands[0])):  # a shortcut for the commonest
-                finite_or_nan = self("Add", x[0], self("Sub", x[0], x[0]))
-                return self("Shrink", finite_or_nan, lambd=_BELOW_SMALLEST)  # which makes NaN 0
+                size = self("Abs", x[0])
+                is_large = self("GreaterOrEqual", size, np.float32(SMALLEST))
+                is_clean = self("And", is_large, self("Less", size, np.float32(np.inf)))
+                return self("Where", is_clean, x[0], np.float32(0))
             case "gate":
                 return self("Where", self("Equal", x[1], np.int32(0)), np.float32(0), x[0])
         return self(_NATIVE[node.primitive], *x)

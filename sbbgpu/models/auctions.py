@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from sbbgpu.backends.evaluator import Evaluator
+from sbbgpu.models.model import Form
 from sbbgpu.programs.arithmetic import BID_LIMIT
 from sbbgpu.programs.encoding import FEATURE
 from sbbgpu.programs.hierarchy import Hierarchy
@@ -16,8 +17,6 @@ from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.stack import Stack
 from sbbgpu.programs.teams import Teams
 from sbbgpu.tables.features import Features
-
-Form = Stack | Hierarchy
 
 _CHUNK_VALUES, _MIN_ROWS = 1 << 20, 64
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sbbgpu.models.auctions import Auctions, Bidding, Form
+from sbbgpu.models.auctions import Auctions, Bidding
+from sbbgpu.models.model import Form
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.stack import Stack
 from sbbgpu.tables.features import Features
