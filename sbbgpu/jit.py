@@ -52,6 +52,13 @@ def jit(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
+def entry(function: Callable[..., Any]) -> Any:
+    """A `jit` function that creates and returns no array, and so skips reference counting."""
+    dispatcher = jit(function)
+    dispatcher.targetoptions["_nrt"] = False
+    return dispatcher
+
+
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only compiled code calls, and that creates no array.
 

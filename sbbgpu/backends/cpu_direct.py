@@ -3,98 +3,156 @@
 All arrays are CPU tables for the same number of points.
 """
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from sbbgpu.backends.cpu import TARGET, interpret
-from sbbgpu.backends.cpu_loops import COPY, fill_constant, run_offer, run_operator, store_row
+from sbbgpu.backends.cpu_loops import COPY, LANES, fill_constant, store_row
+from sbbgpu.backends.measures import OFFER_GRAPH, OFFER_INPUTS
 from sbbgpu.jit import helper, inline, jit, pick
 from sbbgpu.programs.encoding import CONSTANT, MAX_REGISTERS, REGISTER, body_of, expanded_width
-from sbbgpu.programs.llvm import clean_scalar
+from sbbgpu.programs.llvm import INT, Emitter, clean_scalar, switch
 from sbbgpu.programs.lowering import Jobs, lower_into
-from sbbgpu.programs.operators import OWN, OWN_K, OWN_R, OWN_Y
+from sbbgpu.programs.operators import OPERATORS, OWN, OWN_K, OWN_R, OWN_Y
 from sbbgpu.programs.tape import STEP
 
 _BLANK, _SPARE, _BANK = range(MAX_REGISTERS, MAX_REGISTERS + 3)  # the rows after the registers
 REGISTER_ROWS = 2 * _BANK  # the second bank serves the bodies of own operators
 
 
+@intrinsic
+def _operate(typing_context: Any, op: Any, dest: Any, r: Any, y: Any, k: Any, size: Any) -> Any:
+    """`dest = op(r, y, k)` on the rows of `size` bytes at those addresses.
+
+    The interpreter's own loops are made for long rows, and take longer to start.
+    """
+
+    def generate(context: Any, b: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
+        op, *addresses, k, size = arguments
+        emitter, step = Emitter(context, b, LANES), size.type(4 * LANES)
+        for operator in switch(b, op, OPERATORS):
+            with cgutils.for_range_slice(b, size.type(0), size, step) as (offset, _):
+                dest, r, y = (
+                    b.inttoptr(b.add(at, offset), emitter.float.as_pointer()) for at in addresses
+                )
+                inputs = {"r": b.load(r, align=4), "y": b.load(y, align=4), "k": emitter.splat(k)}
+                b.store(emitter.emit([operator.graph], inputs)[0], dest, align=4)
+        return context.get_dummy_value()
+
+    return types.void(*[types.int64] * 4, types.float32, types.int64), generate
+
+
+@helper
+def _fill(row: int, value: np.float32, size: int) -> None:
+    for address in range(row, row + size, 4 * LANES):
+        fill_constant((address, np.float32(value).view(np.int32)))
+
+
 @inline
-def _operands(instruction: np.void, written: int, first: int, table: np.ndarray) -> tuple:
-    """The address and stride of an instruction's `r`, the same for its `y`, and its `k`."""
-    pitch, features = table.strides[0], np.int64(table.ctypes.data)
-    mode, k = np.int64(instruction["mode"]), clean_scalar(instruction["constant"])
-    source, register = np.int64(instruction["source"]), np.int64(instruction["dest"])
-    is_blank = (mode == REGISTER) & ~(written >> (source & 63)) & 1
-    spare = first + _SPARE * pitch
-    fill_constant((spare, pick(mode == CONSTANT, np.float32(k).view(np.int32), 0)))
-    is_constant, is_set = (mode == CONSTANT) | is_blank, (written >> register) & 1
-    y = pick(is_constant, spare, pick(mode == REGISTER, first, features) + source * pitch)
-    return first + pick(is_set, register, _BLANK) * pitch, 4 * is_set, y, pick(is_constant, 0, 4), k
+def _operands(instruction: np.void, written: int, bank: int, features: int, pitch: int) -> tuple:
+    """The addresses of an instruction's `r` and `y`, and its `k`."""
+    dest, source = np.int64(instruction["dest"]), np.int64(instruction["source"])
+    mode, k = instruction["mode"], clean_scalar(instruction["constant"])
+    r = bank + pick((written >> (dest & 63)) & 1, dest, _BLANK) * pitch
+    if mode == CONSTANT:
+        _fill(bank + _SPARE * pitch, k, pitch)
+        return r, bank + _SPARE * pitch, k
+    register = bank + pick((written >> (source & 63)) & 1, source, _BLANK) * pitch
+    return r, pick(mode == REGISTER, register, features + source * pitch), k
 
 
 @helper
 def _run_built_in(
-    program: np.ndarray, start: int, written: int, first: int, table: np.ndarray
+    program: np.ndarray, start: int, written: int, bank: int, features: int, pitch: int
 ) -> tuple[int, int]:
-    """Run up to the next own operator, on the bank at `first`. Return its position and `written`.
+    """Run up to the next own operator, in the `bank`. Return its position and `written`.
 
-    `written` has a bit per register; the others are read as the constant 0.
+    `written` has a bit per register; the others are read as 0.
     """
     for i in range(start, len(program)):
         instruction = program[np.uint64(i)]
-        op, register = np.int64(instruction["op"]), np.int64(instruction["dest"])
+        op, dest = np.int64(instruction["op"]), np.int64(instruction["dest"])
         if op & OWN:
             return i, written
-        r, r_stride, y, y_stride, k = _operands(instruction, written, first, table)
-        dest = first + register * table.strides[0]
-        run_operator((op, dest, r, r_stride, y, y_stride, k, table.shape[1], dest))
-        written |= int(1 << register)
+        r, y, k = _operands(instruction, written, bank, features, pitch)
+        _operate(op, bank + dest * pitch, r, y, k, pitch)
+        written |= 1 << (dest & 63)
     return len(program), written
 
 
 @helper
-def _copy(dest: int, source: int, stride: int, count: int) -> None:
-    store_row((dest, source, stride, count, COPY))
+def _copy(dest: int, source: int, size: int) -> None:
+    store_row((dest, source, 4, size // 4, COPY))
 
 
-@helper
+@inline
 def run_program(program: np.ndarray, table: np.ndarray, registers: np.ndarray) -> None:
     """Leave the bids of a program without padding in `registers[0]`.
 
     `registers` is a table of `REGISTER_ROWS` rows, which starts as zeros and may be used again.
     """
-    count, pitch, first = table.shape[1], table.strides[0], np.int64(registers.ctypes.data)
-    at, written = _run_built_in(program, np.int64(0), np.int64(0), first, table)
+    features, pitch = np.int64(table.ctypes.data), table.strides[0]
+    bank, start = np.int64(registers.ctypes.data), np.int64(0)
+    at, written = _run_built_in(program, start, start, bank, features, pitch)
     while at < len(program):
-        op, register = np.int64(program[at]["op"]), np.int64(program[at]["dest"])
-        r, r_stride, y, y_stride, k = _operands(program[at], written, first, table)
-        inner = first + _BANK * pitch
-        spare = inner + _SPARE * pitch
-        fill_constant((spare, np.float32(k).view(np.int32)))
-        _copy(inner, r, r_stride, count)
-        _copy(inner + pitch, y, y_stride, count)
-        _copy(inner + 2 * pitch, spare, np.int64(0), count)
-        _run_built_in(body_of(op), np.int64(0), op & (OWN_R | OWN_Y | OWN_K), inner, table)
-        _copy(first + register * pitch, inner, np.int64(4), count)
-        at, written = _run_built_in(program, at + 1, written | 1 << register, first, table)
+        op, dest = np.int64(program[at]["op"]), np.int64(program[at]["dest"])
+        r, y, k = _operands(program[at], written, bank, features, pitch)
+        inner = bank + _BANK * pitch
+        _copy(inner, r, pitch)
+        _copy(inner + pitch, y, pitch)
+        _fill(inner + 2 * pitch, k, pitch)
+        _run_built_in(body_of(op), start, op & (OWN_R | OWN_Y | OWN_K), inner, features, pitch)
+        _copy(bank + dest * pitch, inner, pitch)
+        at, written = _run_built_in(program, at + 1, written | 1 << dest, bank, features, pitch)
     if not written & 1:
-        _copy(first, first + _BLANK * pitch, np.int64(0), count)
+        _copy(bank, bank + _BLANK * pitch, pitch)
 
 
-@helper
-def run_auction(bids: np.ndarray, members: np.ndarray, result: np.ndarray) -> None:
-    """Leave the winners' places in `members` in `result[0]`. Two more rows are scratch."""
-    count, pitch = bids.shape[1], bids.strides[0]
-    choice = np.int64(result.ctypes.data)
-    best, tag = choice + pitch, choice + 2 * pitch
-    for seat in range(len(members)):
-        bid = np.int64(bids.ctypes.data) + members[seat] * pitch
-        fill_constant((tag, np.float32(seat).view(np.int32)))
-        if seat:
-            run_offer((bid, 4, tag, 0, best, choice, count))
-        else:
-            store_row((best, bid, 4, count, COPY))
-            store_row((choice, tag, 0, count, COPY))
+@intrinsic
+def run_auction(
+    typing_context: Any, table: Any, bids: Any, payoffs: Any, won: Any, seats: Any
+) -> Any:
+    """Hold an auction on each point, among seats whose `bids` and `payoffs` are rows of `table`.
+
+    The winner's payoff goes to `won`, and its seat to the int32 `seats`.
+    """
+
+    def generate(context: Any, b: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
+        cells, bid_rows, payoff_rows, *results = (
+            context.make_array(kind)(context, b, argument)
+            for kind, argument in zip(signature.args, arguments, strict=True)
+        )
+        emitter, width = Emitter(context, b, LANES), b.extract_value(cells.shape, 1)
+
+        def vector(array: Any, row: Any, point: Any) -> Any:
+            index = b.add(b.mul(row, width), point)
+            return b.bitcast(b.gep(array.data, [index]), emitter.float.as_pointer())
+
+        def offer(seat: Any, point: Any) -> list[Any]:
+            rows = (b.load(b.gep(rows.data, [seat])) for rows in (bid_rows, payoff_rows))
+            tag = b.bitcast(emitter.splat(b.trunc(seat, INT)), emitter.float)
+            return [*(b.load(vector(cells, row, point), align=4) for row in rows), tag]
+
+        zero, one = width.type(0), width.type(1)
+        with cgutils.for_range_slice(b, zero, width, width.type(LANES)) as (point, _):
+            best, *choices = (cgutils.alloca_once_value(b, x) for x in offer(zero, point))
+            with cgutils.for_range_slice(b, one, bid_rows.nitems, one) as (seat, _):
+                (bid, *actions), to_beat = offer(seat, point), b.load(best)
+                for action, choice in zip(actions, choices, strict=True):
+                    inputs = zip(OFFER_INPUTS, (bid, action, to_beat, b.load(choice)), strict=True)
+                    highest, chosen = emitter.emit(OFFER_GRAPH, dict(inputs))
+                    b.store(chosen, choice)
+                b.store(highest, best)
+            for choice, result in zip(choices, results, strict=True):
+                b.store(b.load(choice), vector(result, zero, point), align=4)
+        return context.get_dummy_value()
+
+    return types.void(table, bids, payoffs, won, seats), generate
 
 
 @jit

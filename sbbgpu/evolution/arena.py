@@ -13,7 +13,7 @@ class Arena:
 
     points: np.ndarray  # an entry per point, and all that a checkpoint keeps of the arena
     is_structured = False  # whether points have distances and can be mutated
-    is_bounded = False  # whether outcomes are known to lie in [0, 1]
+    is_binary = False  # whether every outcome is 0 or 1
 
     def renew(self, rng: np.ndarray, slots: np.ndarray, parents: np.ndarray) -> None:
         """Fill each slot with a mutant of its parent slot, or where that is -1 a random point."""

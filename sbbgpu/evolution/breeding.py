@@ -2,63 +2,73 @@
 
 import numpy as np
 
+from sbbgpu.evolution.drafts import MAX_MUTATIONS, Draft, open_draft, trace_effective
 from sbbgpu.evolution.edits import Palette, vary_program
 from sbbgpu.evolution.population import Hosts, Symbionts
-from sbbgpu.evolution.profiles import Profiles, is_duplicate, list_profile, measure_profile
-from sbbgpu.evolution.random import below, uniform
-from sbbgpu.evolution.variation import Variation, mutate_program, random_program
-from sbbgpu.jit import helper, jit
-from sbbgpu.programs.encoding import differ, find_effective
+from sbbgpu.evolution.profiles import (
+    Profiles,
+    find_twin,
+    has_known_twin,
+    list_profile,
+    measure_profile,
+    simplify,
+    unlist_profiles,
+)
+from sbbgpu.evolution.random import below, happens
+from sbbgpu.evolution.variation import Variation, mutate, random_program
+from sbbgpu.jit import entry, helper, inline
 
-_MAX_ATTEMPTS = 2000  # at a unique profile; on constant data there may be none left
 
-
-@helper
+@inline
 def _settle(
     rng: np.ndarray,
     symbionts: Symbionts,
     profiles: Profiles,
     settings: Variation,
     palette: Palette | None,
+    draft: Draft,
     symbiont: int,
     parent: int,
-    positions: np.ndarray,
 ) -> None:
-    """Make a random program, or a mutant of `parent`'s, and mutate it until its bids are unique."""
-    program, effective = symbionts.code[symbiont], symbionts.effective[symbiont]
-    length, count = np.int64(0), -1
-    if parent < 0:
-        if palette is None:
-            length = random_program(rng, program, settings, profiles.table, profiles.bids.shape[1])
-    else:
-        length, count = symbionts.lengths[parent], symbionts.effective_lengths[parent]
-        for i in range(length):
-            program[i] = symbionts.code[parent, i]
-            effective[i] = symbionts.effective[parent, i]
-    for attempt in range(_MAX_ATTEMPTS):
+    """Make a random program, or a mutant of `parent`'s, and mutate it until its bids are unique.
+
+    On constant data there may be no unique bids left, so the last attempt always stands.
+    """
+    table, n_points, width = profiles.table, profiles.n_points, settings.max_program_length
+    program, length = draft.pool[1 : width + 1], np.int64(0)
+    if parent >= 0:
+        length = symbionts.lengths[parent]
+    elif palette is None:
+        length = random_program(rng, program, settings, table, n_points)
+    open_draft(draft, symbionts.code[parent] if parent >= 0 else program, length)
+    count = trace_effective(draft, length)
+    for attempt in range(1, MAX_MUTATIONS + 1):
+        may_retry = attempt < MAX_MUTATIONS
         if palette is not None:
             home = below(rng, palette.anchors.shape[1])
-            length = vary_program(rng, program, length, program[:0], palette, home, positions)
-        elif count >= 0:
-            length = mutate_program(
-                rng, program, length, settings, profiles.table, profiles.bids.shape[1]
-            )
-        previous, count = count, find_effective(program[:length], positions)
-        changed = count != previous
-        for i in range(count):
-            instruction = program[np.uint32(positions[np.uint64(count - 1 - i)])]
-            changed |= differ(effective[np.uint64(i)], instruction)
-            effective[np.uint64(i)] = instruction
-        if not changed and attempt < _MAX_ATTEMPTS - 1:  # only introns changed
+            length = vary_program(rng, program, length, program[:0], palette, home, draft.effective)
+            open_draft(draft, program, length)
+        elif parent >= 0 or attempt > 1:
+            spare = width + attempt
+            length, is_touched = mutate(rng, draft, length, spare, settings, table, n_points)
+            if may_retry and not is_touched:
+                continue
+        count = trace_effective(draft, length)
+        key, n_steps = simplify(profiles, draft.pool, draft.effective, count)
+        if may_retry and has_known_twin(profiles, key):
             continue
-        measure_profile(profiles, symbiont, effective[:count])
-        if not is_duplicate(profiles, symbiont):
+        measure_profile(profiles, symbiont, key, profiles.steps[:n_steps])
+        if not find_twin(profiles, symbiont):
             break
-    for i in range(count, len(effective)):
-        effective[i]["op"] = 0
-    symbionts.lengths[symbiont] = length
-    symbionts.effective_lengths[symbiont] = count
     list_profile(profiles, symbiont)
+    code, effective = symbionts.code[symbiont], symbionts.effective[symbiont]
+    for i in range(length):
+        code[i] = draft.pool[draft.order[np.uint64(i + 1)]]
+    for i in range(count):
+        effective[i] = draft.pool[np.uint32(draft.effective[np.uint64(count - 1 - i)])]
+    for i in range(count, symbionts.effective_lengths[symbiont]):
+        effective[np.uint64(i)]["op"] = 0
+    symbionts.lengths[symbiont], symbionts.effective_lengths[symbiont] = length, count
 
 
 @helper
@@ -103,7 +113,7 @@ def _mix(rng: np.ndarray, hosts: Hosts, symbionts: Symbionts, settings: Variatio
             add_member(hosts, symbionts, host, best)
 
 
-@helper
+@inline
 def _inherit(
     rng: np.ndarray,
     hosts: Hosts,
@@ -117,18 +127,18 @@ def _inherit(
     for seat in range(hosts.sizes[parent]):
         add_member(hosts, symbionts, host, hosts.members[parent, seat])
     chance = 1.0
-    while chance > uniform(rng) and hosts.sizes[host] > 2:
+    while happens(rng, chance) and hosts.sizes[host] > 2:
         remove_member(hosts, symbionts, host, below(rng, hosts.sizes[host]))
         chance *= settings.p_remove_member
     chance, most = 1.0, min(settings.max_team_size, len(available))
-    while chance > uniform(rng) and hosts.sizes[host] < most:
+    while happens(rng, chance) and hosts.sizes[host] < most:
         symbiont = available[below(rng, len(available))]
         if not has_member(hosts, host, symbiont):
             add_member(hosts, symbionts, host, symbiont)
         chance *= settings.p_add_member
 
 
-@jit
+@entry
 def breed(
     rng: np.ndarray,
     hosts: Hosts,
@@ -136,52 +146,53 @@ def breed(
     profiles: Profiles,
     settings: Variation,
     palette: Palette | None,
+    draft: Draft,
     n_actions: int,
     parents: np.ndarray,
     children: np.ndarray,
-    available: np.ndarray,
+    living: np.ndarray,
     free: np.ndarray,
 ) -> int:
-    """Fill the empty hosts `children`, and return how many of the `free` symbiont slots it took.
+    """Fill the empty hosts `children`, and return the number of new symbionts.
 
-    `available` lists the living symbionts. Without any, the `parents` are created first.
+    `living` and `free` are scratch, with an entry per slot. The new symbionts are left in `free`.
+    Without `parents`, the children are founders, with two random symbionts of different actions.
     With a `palette`, programs vary by the default learner's small edits.
     """
-    positions = np.empty(symbionts.code.shape[1], np.int32)
-    for bucket in range(len(profiles.heads)):
-        profiles.heads[bucket] = -1
-    for i in range(len(available)):
-        list_profile(profiles, available[i])
-    n_new = 0
-    if len(available) == 0:
-        for host in range(len(parents)):
-            action = below(rng, n_actions)
-            for _ in range(2):
-                _settle(rng, symbionts, profiles, settings, palette, n_new, np.int64(-1), positions)
-                symbionts.actions[n_new] = action
-                add_member(hosts, symbionts, host, n_new)
-                action = (action + 1 + below(rng, n_actions - 1)) % n_actions
-                n_new += 1
-        _mix(rng, hosts, symbionts, settings, len(parents))
-        available = free[:n_new]
+    references, actions = symbionts.references, symbionts.actions
+    n_living = n_new = 0
+    for symbiont in range(len(references)):
+        living[np.uint64(n_living)] = free[np.uint64(symbiont - n_living)] = symbiont
+        n_living += references[symbiont] > 0
+    unlist_profiles(profiles)
+    for i in range(n_living):
+        list_profile(profiles, living[i])
+
+    is_founding = len(parents) == 0
     for i in range(len(children)):
-        host = children[i]
-        _inherit(
-            rng, hosts, symbionts, settings, host, parents[below(rng, len(parents))], available
-        )
-        n_before = n_new
+        host, n_before, action = children[i], n_new, 0
+        if is_founding:
+            action = below(rng, n_actions)
+        else:
+            parent = parents[below(rng, len(parents))]
+            _inherit(rng, hosts, symbionts, settings, host, parent, living[:n_living])
         while n_new == n_before:  # algorithm 3.5
-            for seat in range(hosts.sizes[host]):
-                if uniform(rng) < settings.p_mutate_member:
-                    original, mutant = hosts.members[host, seat], free[n_new]
-                    _settle(
-                        rng, symbionts, profiles, settings, palette, mutant, original, positions
-                    )
-                    symbionts.actions[mutant] = symbionts.actions[original]
-                    if uniform(rng) < settings.p_mutate_action:
-                        symbionts.actions[mutant] = below(rng, n_actions)
-                    symbionts.references[original] -= 1
-                    symbionts.references[mutant] += 1
-                    hosts.members[host, seat] = mutant
-                    n_new += 1
+            for seat in range(2 if is_founding else hosts.sizes[host]):
+                if not (is_founding or happens(rng, settings.p_mutate_member)):
+                    continue
+                new, old = free[n_new], -1 if is_founding else hosts.members[host, seat]
+                _settle(rng, symbionts, profiles, settings, palette, draft, new, old)
+                n_new += 1
+                if is_founding:
+                    add_member(hosts, symbionts, host, new)
+                    actions[new] = action
+                    action = (action + 1 + below(rng, n_actions - 1)) % n_actions
+                else:
+                    is_changed = happens(rng, settings.p_mutate_action)
+                    actions[new] = below(rng, n_actions) if is_changed else actions[old]
+                    references[old] -= 1
+                    references[new] += 1
+                    hosts.members[host, seat] = new
+    if is_founding:
+        _mix(rng, hosts, symbionts, settings, len(children))
     return n_new

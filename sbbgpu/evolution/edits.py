@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sbbgpu.evolution.random import bell, below, uniform
-from sbbgpu.evolution.variation import delete_instruction, make_room, swap_instructions
+from sbbgpu.evolution.drafts import move
+from sbbgpu.evolution.random import bell, below, two_of, uniform
 from sbbgpu.jit import helper, jit
 from sbbgpu.programs.encoding import CONSTANT, FEATURE, REGISTER, find_effective
 from sbbgpu.programs.operators import OPCODES, READS_K, READS_R
@@ -40,6 +40,28 @@ def make_palette(anchors: np.ndarray, opcodes: Sequence[int] = (), n_registers: 
 @helper
 def _is_in(operator_set: int, opcode: int) -> bool:
     return (operator_set >> (opcode & 63)) & 1 == 1
+
+
+@helper
+def _delete(program: np.ndarray, length: int, position: int) -> None:
+    move(program, position, position + 1, length - position - 1)
+    program[length - 1]["op"] = 0
+
+
+@helper
+def _make_room(program: np.ndarray, length: int, position: int) -> None:
+    move(program, position + 1, position, length - position)
+
+
+@helper
+def _swap(rng: np.ndarray, program: np.ndarray, length: int) -> None:
+    first, second = two_of(rng, length)
+    a, b = program[np.uint64(first)], program[np.uint64(second)]
+    a["op"], b["op"] = b["op"], a["op"]
+    a["dest"], b["dest"] = b["dest"], a["dest"]
+    a["mode"], b["mode"] = b["mode"], a["mode"]
+    a["source"], b["source"] = b["source"], a["source"]
+    a["constant"], b["constant"] = b["constant"], a["constant"]
 
 
 @helper
@@ -87,7 +109,7 @@ def _randomise(
 def _insert(rng: np.ndarray, program: np.ndarray, n: int, palette: Palette, home: int) -> None:
     """Add a random instruction, or the one before it again on another feature."""
     at = n if uniform(rng) < 0.4 else below(rng, n + 1)
-    make_room(program, n, at)
+    _make_room(program, n, at)
     if at and program[at - 1]["mode"] == FEATURE and uniform(rng) < 0.3:
         program[at] = program[at - 1]
         _read_feature(rng, program[at], palette, home)
@@ -102,7 +124,7 @@ def _branch(rng: np.ndarray, program: np.ndarray, n: int, palette: Palette, home
     at = n if uniform(rng) < 0.5 else 1 + below(rng, n)
     count, spare = 2 + below(rng, 2), 1 + below(rng, palette.n_registers - 1)
     for i in range(count):
-        make_room(program, n + i, at + i)
+        _make_room(program, n + i, at + i)
         _randomise(rng, program[at + i], spare * (i < count - 1), i == 0, palette, home)
     join = program[at + count - 1]
     join["mode"], join["source"] = REGISTER, spare
@@ -124,7 +146,7 @@ def _alter(rng: np.ndarray, program: np.ndarray, n: int, palette: Palette, home:
         if not (instruction["mode"] == CONSTANT and _is_in(READS_K, op)):
             instruction["op"] = op
     else:
-        swap_instructions(rng, program, n)
+        _swap(rng, program, n)
 
 
 @helper
@@ -164,11 +186,11 @@ def edit_program(
         return n + _branch(rng, program, n, palette, home)
     if 0.43 <= kind < 0.48 and room and len(mate):
         at = below(rng, n + 1)
-        make_room(program, n, at)
+        _make_room(program, n, at)
         program[at] = mate[below(rng, len(mate))]
         return n + 1
     if 0.48 <= kind < 0.56 and n > 1:
-        delete_instruction(program, n, below(rng, n))
+        _delete(program, n, below(rng, n))
         return n - 1
     if 0.56 <= kind < 0.73:
         _alter(rng, program, n, palette, home)

@@ -12,13 +12,20 @@ import numpy as np
 from sbbgpu.evolution.arena import Task
 from sbbgpu.evolution.breeding import breed
 from sbbgpu.evolution.diversity import lexicase, with_novelty
+from sbbgpu.evolution.drafts import Draft
 from sbbgpu.evolution.edits import make_palette
 from sbbgpu.evolution.points import choose_parents, point_fitness
 from sbbgpu.evolution.population import Hosts, Symbionts
-from sbbgpu.evolution.profiles import Profiles
+from sbbgpu.evolution.profiles import Profiles, measure_given
 from sbbgpu.evolution.random import uniforms
 from sbbgpu.evolution.seeding import plant
-from sbbgpu.evolution.selection import fitness, rank, remove_and_prune, to_unit_interval
+from sbbgpu.evolution.selection import (
+    binary_fitness,
+    fitness,
+    rank,
+    remove_and_prune,
+    to_unit_interval,
+)
 from sbbgpu.evolution.settings import UNLIMITED, ThesisSettings
 from sbbgpu.evolution.variation import Variation
 from sbbgpu.programs.hierarchy import Hierarchy
@@ -40,8 +47,9 @@ class Level:
         self.n_actions = len(below.roots) if below else task.n_actions
         self.symbionts, self.hosts = Symbionts.empty(settings), Hosts.empty(settings)
         self.inputs = task.sample_inputs(rng, settings.n_profile_points)
-        self.profiles = Profiles.on(self.inputs, len(self.symbionts.code))
+        self.profiles = Profiles.on(self.inputs, *self.symbionts.code.shape)
         self.parents, self.children = np.split(np.arange(settings.n_teams), [-settings.team_gap])
+        self._lists = tuple(np.empty((2, len(self.symbionts.code)), np.int64))  # `breed`'s scratch
         self.breeders = self.parents  # from which each child's parent is drawn
 
     def retune(self, settings: ThesisSettings) -> None:
@@ -60,7 +68,10 @@ class Level:
             raise ValueError(
                 f"n_points over {_MAX_MEASURED:,} needs point_selection='raw' or 'rss'"
             )
-        self.variation = Variation.of(settings)
+        self.variation, self.draft = (
+            Variation.of(settings),
+            Draft.empty(settings.max_program_length),
+        )
         # A pickle of these brings their definitions to another process.
         self.own_operators = [OPERATORS[op] for op in settings.operators if op & OWN]
         self.palette = None
@@ -90,17 +101,16 @@ class Level:
         parents = choose_parents(rng, arena, self.point_fitness, len(vacant), self.settings)
         arena.renew(rng, vacant, parents)
         if not self.generation:
-            self._fill(self.children[:0])
+            self._fill(self.parents, self.parents[:0])
             if seeds:
                 plant(seeds, self.hosts, self.symbionts, self.profiles)
-        return self._fill(self.children)
+        return self._fill(self.children, self.breeders)
 
-    def _fill(self, children: np.ndarray) -> np.ndarray:
-        is_free = self.symbionts.references == 0
-        living, free = (~is_free).nonzero()[0], is_free.nonzero()[0]
+    def _fill(self, children: np.ndarray, parents: np.ndarray) -> np.ndarray:
+        living, free = self._lists
         n_new = breed(
             self.rng, self.hosts, self.symbionts, self.profiles, self.variation, self.palette,
-            self.n_actions, self.breeders, children, living, free,
+            self.draft, self.n_actions, parents, children, living, free,
         )  # fmt: skip
         return free[:n_new]
 
@@ -108,8 +118,11 @@ class Level:
         """Remove the least fit. Of equally fit points the newer goes, and of hosts the older."""
         settings, rng = self.settings, self.rng
         self.outcomes, self.merits = outcomes, self.arena.merits(outcomes)
-        outcomes = outcomes if self.arena.is_bounded else to_unit_interval(outcomes)
-        shared, raw = fitness(outcomes, settings.sharing_exponent)
+        if self.arena.is_binary:
+            shared, raw = binary_fitness(outcomes, settings.sharing_exponent)
+        else:
+            outcomes = to_unit_interval(outcomes)
+            shared, raw = fitness(outcomes, settings.sharing_exponent)
 
         self.vacant_points = self.points[:0]
         if len(self.points) and (self.generation + 1) % settings.point_interval == 0:
@@ -160,7 +173,8 @@ class Level:
 
     def record(self, number: int) -> dict[str, Any]:
         """The last generation's entry in a history, in which this is level `number`."""
-        return {"level": number, "generation": self.generation, "score": float(self.merits.max())}
+        best = self.merits[self.merits.argmax()]  # quicker than `max`
+        return {"level": number, "generation": self.generation, "score": float(best)}
 
     def leaders(self, count: int) -> Hierarchy:
         """The survivors of most merit in the last generation."""
@@ -202,7 +216,7 @@ class Level:
         if state["inputs"].shape[1:] != self.inputs.shape[1:]:
             raise ValueError("its inputs have another shape")
         self.inputs, self.generation = state["inputs"], int(state["generation"][0])
-        self.profiles = Profiles.on(self.inputs, len(self.symbionts.code))
+        self.profiles = Profiles.on(self.inputs, *self.symbionts.code.shape)
         self.start(task, max_size, state["arena"])
         for name, array in self._slots().items():
             np.copyto(array, state[name], "no")
@@ -211,6 +225,9 @@ class Level:
         self.point_fitness, self.outcomes = state["point_fitness"], state["outcomes"]
         if not self._is_sound():
             raise ValueError("its populations are inconsistent")
+        effective, lengths = self.symbionts.effective, self.symbionts.effective_lengths
+        for symbiont in self.symbionts.references.nonzero()[0]:
+            measure_given(self.profiles, symbiont, effective[symbiont, : lengths[symbiont]])
 
     def _is_sound(self) -> bool:
         """Whether compiled code, which checks no index, can rely on the populations."""
@@ -224,7 +241,6 @@ class Level:
             (symbionts.lengths, 0, width),
             (symbionts.effective_lengths, 0, width),
             (symbionts.actions, 0, self.n_actions - 1),
-            (self.profiles.buckets[symbionts.references > 0], 1, len(self.profiles.heads) - 2),
         ]
         counts = np.bincount(hosts.members[hosts.seated], minlength=n_slots)
         programs = Programs(np.concatenate([symbionts.code, symbionts.effective]))
@@ -241,8 +257,7 @@ class Level:
         )
 
     def _slots(self) -> dict[str, np.ndarray]:
-        profiles = {"bids": self.profiles.bids, "buckets": self.profiles.buckets}
-        return self.hosts._asdict() | self.symbionts._asdict() | profiles
+        return self.hosts._asdict() | self.symbionts._asdict()
 
     @cached_property
     def _action_sizes(self) -> np.ndarray:

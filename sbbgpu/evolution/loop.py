@@ -65,11 +65,14 @@ class Run:
 
     @property
     def is_finished(self) -> bool:
-        if self.level.generation and self.best_score >= self.settings.target_score:
+        settings = self.level.settings
+        if self.level.generation and self.best_score >= settings.target_score:
             return True
-        if self.settings.levels == AUTO:
-            return not self.left and self.best_score <= self.score_below + self.settings.min_gain
-        return not self.left and not self._n_above
+        if self.left:
+            return False
+        if settings.levels == AUTO:
+            return self.best_score <= self.score_below + settings.min_gain
+        return not self._n_above
 
     def extend(self, task: Task, schedule: Schedule, holder: Hierarchy | None) -> None:
         """Give the top level `n_generations` more on `task`. `holder` stays in the running."""
@@ -171,12 +174,12 @@ class Run:
 
     def _end_generation(self, is_late: bool) -> dict[str, Any]:
         """Shortlist and validate where that is due, and return the generation's record."""
-        settings, level = self.settings, self.level
+        settings, level = self.level.settings, self.level
         record = level.record(self.depth + 1)
         self.left -= 1
         interval = max(1, settings.n_generations // (2 * settings.n_shortlists or 1))
         turn, rest = divmod(self.left, interval)
-        if not self._n_above and not rest and 0 < turn <= settings.n_shortlists:
+        if not rest and 0 < turn <= settings.n_shortlists and not self._n_above:
             self.shortlists.append(level.leaders(_SHORTLIST))
         if is_late and self._n_above:
             self.left = 0

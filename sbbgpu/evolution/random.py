@@ -3,7 +3,12 @@
 A generator is a one-element uint64 array, which the functions advance in place.
 """
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from sbbgpu.jit import helper, jit
 
@@ -28,9 +33,34 @@ def uniform(rng: np.ndarray) -> float:
 
 
 @helper
+def happens(rng: np.ndarray, chance: float) -> bool:
+    """`uniform(rng) < chance`, in integers."""
+    return np.int64(random_bits(rng) >> np.uint64(11)) < np.int64(np.ceil(chance * 2.0**53))
+
+
+@intrinsic
+def high_product(typing_context: Any, a: Any, b: Any) -> Any:
+    """The upper half of the 128-bit product."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(*(builder.zext(factor, wide) for factor in arguments))
+        return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(64))
+
+    return types.int64(types.uint64, types.int64), generate
+
+
+@helper
 def below(rng: np.ndarray, count: int) -> np.int64:
     """An integer in [0, count)."""
-    return np.int64(uniform(rng) * count)
+    return high_product(random_bits(rng), count)
+
+
+@helper
+def two_of(rng: np.ndarray, count: int) -> tuple[int, int]:
+    """Two different integers in [0, count)."""
+    first, second = below(rng, count), below(rng, count - 1)
+    return first, second + (second >= first)
 
 
 @helper

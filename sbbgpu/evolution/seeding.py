@@ -7,9 +7,8 @@ import numpy as np
 
 from sbbgpu.evolution.breeding import add_member, remove_member
 from sbbgpu.evolution.population import Hosts, Symbionts
-from sbbgpu.evolution.profiles import Profiles, measure_profile
+from sbbgpu.evolution.profiles import Profiles, measure_given
 from sbbgpu.evolution.settings import ThesisSettings
-from sbbgpu.jit import jit
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.teams import Teams
@@ -88,10 +87,5 @@ def plant(seeds: Hierarchy, hosts: Hosts, symbionts: Symbionts, profiles: Profil
             symbionts.effective[slot, :length] = symbionts.code[slot, :length] = program[:length]
             symbionts.lengths[slot] = symbionts.effective_lengths[slot] = length
             symbionts.actions[slot] = seeds.actions[member]
-            _measure(profiles, slot, symbionts.effective[slot, :length])
+            measure_given(profiles, slot, symbionts.effective[slot, :length])
             add_member.py_func(hosts, symbionts, host, slot)
-
-
-@jit
-def _measure(profiles: Profiles, symbiont: int, program: np.ndarray) -> None:
-    measure_profile(profiles, symbiont, program)

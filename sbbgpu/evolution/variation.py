@@ -3,18 +3,16 @@
 A program is `program[:length]`. Constants come from the first `n_points` of a `table` of inputs.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
 from numba.cpython.unsafe.numbers import leading_zeros
-from numba.extending import intrinsic
 
-from sbbgpu.evolution.random import bell, below, uniform
+from sbbgpu.evolution.drafts import Draft, note_registers, shift
+from sbbgpu.evolution.random import bell, below, happens, two_of
 from sbbgpu.evolution.settings import ThesisSettings
 from sbbgpu.jit import helper, inline, pick
-from sbbgpu.programs.encoding import CONSTANT, FEATURE, INSTRUCTION, REGISTER
+from sbbgpu.programs.encoding import CONSTANT, FEATURE, REGISTER
 from sbbgpu.programs.operators import READS_K
 
 _PUBLISHED_OPCODES = range(1, 9)
@@ -24,6 +22,8 @@ class Variation(NamedTuple):
     """The settings that compiled breeding reads."""
 
     opcodes: np.ndarray
+    numbers: np.ndarray  # per opcode, its place in `opcodes`; the last entry serves all higher
+    max_program_length: int
     max_team_size: int
     mixing_tournament: int
     n_registers: int
@@ -40,43 +40,9 @@ class Variation(NamedTuple):
     @classmethod
     def of(cls, settings: ThesisSettings) -> "Variation":
         opcodes = np.array(settings.operators or _PUBLISHED_OPCODES, np.int64)
-        return cls(opcodes, *(getattr(settings, name) for name in cls._fields[1:]))
-
-
-@intrinsic
-def _move(typing_context: Any, program: Any, target: Any, source: Any, count: Any) -> Any:
-    """`program[target:][:count] = program[source:][:count]`, where the two may overlap."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(program)(context, builder, arguments[0]).data
-        ends = [builder.gep(data, [index]) for index in arguments[1:3]]
-        cgutils.raw_memmove(builder, *ends, arguments[3], INSTRUCTION.itemsize)
-        return context.get_dummy_value()
-
-    return types.void(program, types.int64, types.int64, types.int64), generate
-
-
-@helper
-def delete_instruction(program: np.ndarray, length: int, position: int) -> None:
-    _move(program, position, position + 1, length - position - 1)
-    program[length - 1]["op"] = 0
-
-
-@helper
-def make_room(program: np.ndarray, length: int, position: int) -> None:
-    _move(program, position + 1, position, length - position)
-
-
-@helper
-def swap_instructions(rng: np.ndarray, program: np.ndarray, length: int) -> None:
-    first = below(rng, length)
-    second = below(rng, length - 1)
-    a, b = program[np.uint64(first)], program[np.uint64(second + (second >= first))]
-    a["op"], b["op"] = b["op"], a["op"]
-    a["dest"], b["dest"] = b["dest"], a["dest"]
-    a["mode"], b["mode"] = b["mode"], a["mode"]
-    a["source"], b["source"] = b["source"], a["source"]
-    a["constant"], b["constant"] = b["constant"], a["constant"]
+        numbers = np.zeros(opcodes.max() + 2, np.int32)
+        np.maximum.at(numbers, opcodes, np.arange(len(opcodes)))
+        return cls(opcodes, numbers, *(getattr(settings, name) for name in cls._fields[2:]))
 
 
 @helper
@@ -101,7 +67,7 @@ def _draw_source(
     count = pick(instruction["mode"] == FEATURE, len(table), settings.n_registers)
     instruction["source"], instruction["constant"] = below(rng, count), 0
     may_be_constant = settings.p_constant > 0 and not (READS_K >> (instruction["op"] & 63)) & 1
-    if may_be_constant and uniform(rng) < settings.p_constant:
+    if may_be_constant and happens(rng, settings.p_constant):
         instruction["mode"], instruction["source"] = CONSTANT, 0
     if _reads_constant(instruction):
         _draw_constant(rng, instruction, table, n_points)
@@ -111,9 +77,9 @@ def _draw_source(
 def _randomise(
     rng: np.ndarray, instruction: np.void, settings: Variation, table: np.ndarray, n_points: int
 ) -> None:
-    instruction["op"] = settings.opcodes[below(rng, len(settings.opcodes))]
+    instruction["op"] = settings.opcodes[np.uint64(below(rng, len(settings.opcodes)))]
     instruction["dest"] = below(rng, settings.n_registers)
-    instruction["mode"] = uniform(rng) < 0.5
+    instruction["mode"] = happens(rng, 0.5)
     _draw_source(rng, instruction, settings, table, n_points)
 
 
@@ -124,10 +90,11 @@ def _width(count: int) -> int:
 
 
 @helper
-def _flipped(value: int, bit: int, count: int) -> int:
-    """One of `count` things with a bit of its number flipped, modulo `count` without dividing."""
-    flipped = np.int64(value) ^ 1 << bit
-    return pick(flipped >= count, flipped - count, flipped)
+def _flipped(value: int, bits: int, count: int) -> int:
+    """One of `count` things with those `bits` flipped that its number has, modulo `count`."""
+    bits &= (1 << _width(count)) - 1
+    flipped = np.int64(value) ^ bits
+    return pick((bits != 0) & (flipped >= count), flipped - count, flipped)
 
 
 @inline
@@ -139,34 +106,33 @@ def _flip_bit(
     An instruction with a constant has that moved instead, half of the time.
     """
     had_constant = _reads_constant(instruction)
-    if had_constant and uniform(rng) < 0.5:
+    if had_constant and happens(rng, 0.5):
         old = instruction["constant"]
         _draw_constant(rng, instruction, table, n_points)
         share = (1.0, 0.25, 0.0625)[below(rng, 3)]
         instruction["constant"] = old * (1 - share) + instruction["constant"] * share
         return
-    opcodes, n_registers, mode = settings.opcodes, settings.n_registers, instruction["mode"]
+    opcodes, numbers, n_registers = settings.opcodes, settings.numbers, settings.n_registers
+    op, mode = np.int64(instruction["op"]), instruction["mode"]
     n_sources = pick(mode == FEATURE, len(table), pick(mode == REGISTER, n_registers, 1))
-    op_bits, dest_bits, source_bits = _width(len(opcodes)), _width(n_registers), _width(n_sources)
-    bit = below(rng, op_bits + dest_bits + source_bits + 1)
-    if bit < op_bits:
-        index = 0
-        for i in range(len(opcodes)):
-            index = pick(opcodes[i] == instruction["op"], i, index)
-        instruction["op"] = opcodes[_flipped(index, bit, len(opcodes))]
-        if mode == CONSTANT and (READS_K >> (instruction["op"] & 63)) & 1:
-            instruction["mode"] = REGISTER
-        if _reads_constant(instruction) and not had_constant:
-            _draw_constant(rng, instruction, table, n_points)
-    elif bit < op_bits + dest_bits:
-        instruction["dest"] = _flipped(instruction["dest"], bit - op_bits, n_registers)
-    elif bit < op_bits + dest_bits + source_bits:
-        instruction["source"] = _flipped(
-            instruction["source"], bit - op_bits - dest_bits, n_sources
-        )
-    else:
+    first_dest_bit = _width(len(opcodes))
+    first_source_bit = first_dest_bit + _width(n_registers)
+    mode_bit = first_source_bit + _width(n_sources)
+    bit = below(rng, mode_bit + 1)
+    if bit == mode_bit:
         instruction["mode"] = mode != FEATURE
         _draw_source(rng, instruction, settings, table, n_points)
+        return
+    bits = 1 << bit
+    number = _flipped(numbers[np.uint64(min(op, len(numbers) - 1))], bits, len(opcodes))
+    instruction["op"] = pick(bit < first_dest_bit, opcodes[np.uint64(number)], op)
+    instruction["dest"] = _flipped(instruction["dest"], bits >> first_dest_bit, n_registers)
+    instruction["source"] = _flipped(instruction["source"], bits >> first_source_bit, n_sources)
+    if (READS_K >> (instruction["op"] & 63)) & 1:
+        if mode == CONSTANT:
+            instruction["mode"] = REGISTER
+        if not had_constant:
+            _draw_constant(rng, instruction, table, n_points)
 
 
 @helper
@@ -180,26 +146,52 @@ def random_program(
     return length
 
 
-@helper
-def mutate_program(
+@inline
+def mutate(
     rng: np.ndarray,
-    program: np.ndarray,
+    draft: Draft,
     length: int,
+    spare: int,
     settings: Variation,
     table: np.ndarray,
     n_points: int,
-) -> int:
-    """Apply deletion, insertion, a bit flip and a swap, each by chance. Return the new length."""
-    if length > 1 and uniform(rng) < settings.p_delete:
-        delete_instruction(program, length, below(rng, length))
+) -> tuple[int, bool]:
+    """Apply deletion, insertion, a bit flip and a swap, each by chance. Slot `spare` is unused.
+
+    Return the new length, and whether the effective code may have changed. If so, it must be
+    traced again.
+    """
+    pool, registers, order, touched = draft.pool, draft.registers, draft.order, 0
+    if length > 1 and happens(rng, settings.p_delete):
+        position = 1 + below(rng, length)
+        old = registers[order[np.uint64(position)]]
+        touched |= old["needed"] & old["writes"]
+        shift(order, length, position, position + 1)
         length -= 1
-    if length < len(program) and (length == 0 or uniform(rng) < settings.p_insert):
-        position = below(rng, length + 1)
-        make_room(program, length, position)
-        _randomise(rng, program[position], settings, table, n_points)
+
+    if length < settings.max_program_length and (length == 0 or happens(rng, settings.p_insert)):
+        position, slot = 1 + below(rng, length + 1), np.uint64(spare)
+        new = registers[slot]
+        new["needed"] = registers[order[np.uint64(position - 1)]]["needed"]
+        shift(order, length, position + 1, position)
+        order[np.uint64(position)] = slot
+        _randomise(rng, pool[slot], settings, table, n_points)
+        note_registers(pool[slot], new)
+        touched |= new["needed"] & new["writes"]
         length += 1
-    if uniform(rng) < settings.p_mutate:
-        _flip_bit(rng, program[below(rng, length)], settings, table, n_points)
-    if length > 1 and uniform(rng) < settings.p_swap:
-        swap_instructions(rng, program, length)
-    return length
+
+    if happens(rng, settings.p_mutate):
+        slot = order[np.uint64(1 + below(rng, length))]
+        flipped, wrote = registers[slot], registers[slot]["writes"]
+        _flip_bit(rng, pool[slot], settings, table, n_points)
+        note_registers(pool[slot], flipped)
+        touched |= flipped["needed"] & (wrote | flipped["writes"])
+
+    if length > 1 and happens(rng, settings.p_swap):
+        first, second = two_of(rng, length)
+        i, j = np.uint64(1 + first), np.uint64(1 + second)
+        a, b = registers[order[i]], registers[order[j]]
+        order[i], order[j] = order[j], order[i]
+        a["needed"], b["needed"] = b["needed"], a["needed"]
+        touched |= (a["needed"] | b["needed"]) & (a["writes"] | b["writes"])
+    return length, touched != 0

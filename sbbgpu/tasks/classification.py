@@ -6,21 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sbbgpu.backends.cpu import zero_table
-from sbbgpu.backends.cpu_direct import REGISTER_ROWS, run_auction, run_program
 from sbbgpu.backends.devices import choose_backend
 from sbbgpu.backends.evaluator import Evaluator
 from sbbgpu.evolution.arena import Arena
 from sbbgpu.evolution.population import Hosts, Symbionts
 from sbbgpu.evolution.random import below
-from sbbgpu.jit import jit, pick
-from sbbgpu.programs.encoding import FEATURE
+from sbbgpu.jit import entry, jit
 from sbbgpu.programs.hierarchy import Hierarchy
-from sbbgpu.programs.llvm import clean_scalar
-from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.teams import as_indices
+from sbbgpu.tasks.board import Board, hold_auctions
 
-_DIRECT_POINTS = 256  # up to here, lowering costs more than it saves
 _CHUNK_VALUES = 1 << 24
 
 # Rates predicted labels against the true ones, under weights. Higher is better.
@@ -37,7 +32,7 @@ class _Urn(NamedTuple):
     n_left: np.ndarray  # per class
 
 
-@jit
+@entry
 def _redraw(rng: np.ndarray, urn: _Urn, rows: np.ndarray, slots: np.ndarray) -> None:
     """Put back the rows in `slots` (-1: none), then draw a class and a row of it for each."""
     for i in range(len(slots)):
@@ -58,70 +53,35 @@ def _redraw(rng: np.ndarray, urn: _Urn, rows: np.ndarray, slots: np.ndarray) -> 
         rows[slots[i]] = row
 
 
-@jit
-def _scatter(target: np.ndarray, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
-    for i in range(len(rows)):
-        for j in range(len(columns)):
-            target[rows[i], columns[j]] = values[i, j]
+@entry
+def _mark_labels(hits: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> None:
+    """`hits[label, point]` becomes 1 where that is the label of the point's row, and else 0."""
+    for label in range(len(hits)):
+        for point in range(len(rows)):
+            hits[label, point] = labels[rows[point]] == label
 
 
 @jit
-def _bid_directly(
-    bids: np.ndarray,
-    code: np.ndarray,
-    lengths: np.ndarray,
-    bidders: np.ndarray,
-    points: np.ndarray,
-    rows: np.ndarray,
-    X: np.ndarray,
-) -> None:
-    """Fill `bids[bidders, points]` from the points' `rows` of `X`, without lowering."""
-    table, registers = zero_table(X.shape[1], len(points)), zero_table(REGISTER_ROWS, len(points))
-    is_placed = np.zeros(X.shape[1], np.bool_)  # wide data has many features that none reads
-    for i in range(len(bidders)):
-        bidder = bidders[i]
-        program = code[bidder, : lengths[bidder]]
-        for k in range(len(program)):
-            feature = pick(program[k]["mode"] == FEATURE, np.int64(program[k]["source"]), 0)
-            if not is_placed[feature]:
-                is_placed[feature] = True
-                for j in range(len(points)):
-                    table[feature, j] = clean_scalar(X[rows[points[j]], feature])
-        run_program(program, table, registers)
-        for j in range(len(points)):
-            bids[bidder, np.uint64(points[j])] = registers[0, j]
+def _hit_rates(hits: np.ndarray) -> np.ndarray:
+    rates = np.empty(len(hits), np.float32)
+    for host in range(len(hits)):
+        count = np.int32(0)  # 32 bits keep the vectors as wide as the hits'
+        for point in range(hits.shape[1]):
+            count = np.int32(count + np.int32(hits[host, point]))
+        rates[host] = np.float32(count) / np.float32(hits.shape[1])
+    return rates
 
 
 @jit
-def _hold_auctions(
-    hosts: Hosts,
-    actions: np.ndarray,
-    bids: np.ndarray,
-    values: np.ndarray,
-    children: np.ndarray,
-    new: np.ndarray,
-    result: np.ndarray,
-    picks: np.ndarray,
-) -> None:
-    """Update `picks`: per host and point, the entry of (actions, points) `values` that wins.
-
-    Only `children` and `new` points can differ, since pruning takes members that never won.
-    """
-    actions_of = np.empty(hosts.members.shape[1], np.uint64)  # per seat
-    everywhere, is_child = np.arange(values.shape[1]), np.zeros(len(picks), np.bool_)
-    for i in range(len(children)):
-        is_child[children[i]] = True
-    for host in range(len(picks)):
-        members = hosts.members[host, : hosts.sizes[host]]
-        run_auction(bids, members, result)
-        for i in range(len(members)):
-            actions_of[i] = actions[members[i]]
-        points = everywhere if is_child[host] else new
-        for i in range(len(points)):
-            point = np.uint64(points[i])
-            seat = np.uint32(np.int32(result[0, point]))
-            picks[host, point] = values[actions_of[seat], point]
-            hosts.has_won[host, seat] = True
+def _older(references: np.ndarray, fresh: np.ndarray) -> np.ndarray:
+    """The living symbionts that are not `fresh`."""
+    counts, older, size = references.copy(), np.empty(len(references), np.int64), 0
+    for i in range(len(fresh)):
+        counts[fresh[i]] = 0
+    for symbiont in range(len(counts)):
+        older[np.uint64(size)] = symbiont
+        size += counts[symbiont] > 0
+    return older[:size]
 
 
 class Classification:
@@ -183,7 +143,7 @@ class Classification:
 class _Sample(Arena):
     """A class-balanced sample of rows, with every living symbiont's bids on it."""
 
-    is_bounded = True
+    is_binary = True
 
     def __init__(self, task: Classification, rows: np.ndarray, below: Hierarchy | None) -> None:
         self.task, self.points, self.below = task, rows, below
@@ -192,68 +152,62 @@ class _Sample(Arena):
         self.urn = task.urn()
         self.urn.is_drawn[drawn] = True
         np.subtract.at(self.urn.n_left, task.labels[drawn], 1)
-        self.everywhere, self.actions = np.arange(n_points), np.arange(task.n_actions)[:, None]
-        # Per action and point: whether it is right or, for a fitness function, the label it gives.
-        self.values = np.zeros(
-            (len(below.roots) if below else task.n_actions, n_points), np.float32
-        )
-        self.bids, self.scratch = zero_table(0, n_points), zero_table(3, n_points)
+        self.board: Board | None = None
+        self.news: Board | None = None  # a board of just the new points
 
     def renew(self, rng: np.ndarray, slots: np.ndarray, parents: np.ndarray) -> None:
         _redraw(rng, self.urn, self.points, slots)
-        self.new = slots if len(self.bids) else self.everywhere
+        self.new = slots if self.board else np.arange(len(self.points))
 
     def play(
         self, hosts: Hosts, symbionts: Symbionts, fresh: np.ndarray, children: np.ndarray
     ) -> np.ndarray:
-        if not len(self.bids):
-            self.bids = zero_table(len(symbionts.code), len(self.points))
-            self.picks = np.empty((len(hosts.sizes), len(self.points)), np.float32)
-        new, is_older = self.new, symbionts.references > 0
-        is_older[fresh] = False
-        self._bid(symbionts, fresh, self.everywhere)
+        if not self.board:
+            self.board = self._make_board(len(self.points), symbionts)
+            self.picks = np.zeros((len(hosts.sizes), len(self.points)), np.float32)
+        new, older = self.new, _older(symbionts.references, fresh)
+        if not self.news or len(new) not in (0, self.news.n_points):
+            self.news = self._make_board(len(new), symbionts)
+        self.board.bid(symbionts, fresh, self.points)
         if len(new):
-            self._bid(symbionts, is_older.nonzero()[0], new)
-            self._value_actions(new)
-        _hold_auctions(
-            hosts,
+            self.news.bid(symbionts, older, rows := self.points[new])
+            self._pay(self.news.payoffs, rows)
+        self.picks = hold_auctions(
+            *hosts,
             symbionts.actions,
-            self.bids,
-            self.values,
             children,
+            older,
             new,
-            self.scratch,
+            self.news.table,
+            self.board.table,
             self.picks,
         )
         if self.task.fitness is None:
-            return self.picks.copy()
+            return self.picks
         return (self.picks == self.task.labels[self.points]).astype(np.float32)
 
     def merits(self, outcomes: np.ndarray) -> np.ndarray:
         task = self.task
         if task.fitness is None:
-            return np.einsum("ij->i", outcomes) / len(self.points)  # quick, and exact for hits
+            return _hit_rates(outcomes)
         labels, weights = task.labels[self.points], task.weights[self.points]
         # Each class gets back the weight that it has among all rows.
         weights = weights * task.class_totals[labels] / np.bincount(labels, weights)[labels]
         return np.array([task.fitness(labels, row, weights) for row in self.picks.astype(int)])
 
-    def _value_actions(self, points: np.ndarray) -> None:
-        task, below, rows = self.task, self.below, self.points[points]
-        predictions = self.actions
+    def _make_board(self, n_points: int, symbionts: Symbionts) -> Board:
+        n_actions = len(self.below.roots) if self.below else self.task.n_actions
+        return Board(self.task.X, self.backend, n_points, len(symbionts.code), n_actions)
+
+    def _pay(self, payoffs: np.ndarray, rows: np.ndarray) -> None:
+        """Per action and row: whether it is right or, for a fitness function, its label."""
+        task, below = self.task, self.below
+        if below is None and task.fitness is None:
+            _mark_labels(payoffs, rows, task.labels)
+            return
+        predictions = np.arange(task.n_actions)[:, None]
         if below is not None:
             predictions = Evaluator(task.X[rows], task.device, task.n_jobs).choices(
                 below.programs, below.teams, below.actions, roots=below.roots
             )
-        self.values[:, points] = predictions if task.fitness else predictions == task.labels[rows]
-
-    def _bid(self, symbionts: Symbionts, bidders: np.ndarray, points: np.ndarray) -> None:
-        backend, X, rows = self.backend, self.task.X, self.points
-        if backend.name == "cpu" and len(points) <= _DIRECT_POINTS:
-            code, lengths = symbionts.effective, symbionts.effective_lengths
-            _bid_directly(self.bids, code, lengths, bidders, points, rows, X)
-            return
-        bids = np.empty((len(bidders), len(points)), np.float32)
-        tape = backend.lower(Jobs(symbionts.effective, bidders.astype(np.int32)))
-        backend.store(tape, backend.place(X[rows[points]]), bids)
-        _scatter(self.bids, bidders, points, bids)
+        payoffs[:, : len(rows)] = predictions if task.fitness else predictions == task.labels[rows]

@@ -189,7 +189,6 @@ def test_a_run_goes_on_exactly_from_any_generation(parameters):
         "lengths",
         "effective_lengths",
         "actions",
-        "buckets",
         "parents",
         "children",
         "breeders",

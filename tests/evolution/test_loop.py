@@ -17,7 +17,8 @@ from sbbgpu.evolution.selection import fitness
 from sbbgpu.evolution.settings import UNLIMITED, ThesisSettings, make_schedule, make_settings
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.teams import Teams
-from sbbgpu.tasks.classification import Classification, _Sample
+from sbbgpu.tasks.board import Board
+from sbbgpu.tasks.classification import Classification
 from tests.backends import samples
 
 X = samples.points(900)
@@ -184,14 +185,14 @@ def test_auctions_on_stored_bids_equal_the_evaluator(n_below, n_points):
 
 
 def test_only_new_programs_and_new_points_are_evaluated(monkeypatch):
-    level, bid, sizes = make_level(make_task()), _Sample._bid, []
+    level, bid, sizes = make_level(make_task()), Board.bid, []
     level.step()
 
     def count(self, symbionts, bidders, points):
         sizes.append(len(bidders) * len(points))
         bid(self, symbionts, bidders, points)
 
-    monkeypatch.setattr(_Sample, "_bid", count)
+    monkeypatch.setattr(Board, "bid", count)
     n_old = np.count_nonzero(level.symbionts.references)
     for _, played, _ in generations(level, 20):
         n_new = len(np.unique(played.members[played.seated])) - n_old

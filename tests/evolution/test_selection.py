@@ -6,7 +6,7 @@ import pytest
 from sbbgpu.evolution.breeding import add_member
 from sbbgpu.evolution.population import Hosts, Symbionts
 from sbbgpu.evolution.random import generator
-from sbbgpu.evolution.selection import fitness, remove_and_prune
+from sbbgpu.evolution.selection import binary_fitness, fitness, rank, remove_and_prune
 from sbbgpu.evolution.settings import ThesisSettings
 
 
@@ -25,6 +25,21 @@ def test_fitness_equations(binary, exponent):
     np.testing.assert_allclose(points, np.where(c > 0, 1 + (1 - c) / 17, 0))  # 3.3
     shares = G[:, solved] / G[:, solved].sum(axis=0)
     np.testing.assert_allclose(hosts, (shares**exponent).sum(axis=1), 1e-4)  # 3.7
+
+
+@pytest.mark.parametrize("exponent", [0.0, 0.3, 1.0, 3.0])
+@pytest.mark.parametrize("n_hosts", [3, 17, 31])
+def test_binary_outcomes_get_the_same_fitness_to_the_bit(n_hosts, exponent):
+    rng = np.random.default_rng(n_hosts)
+    hits = np.float32(rng.random((n_hosts, 40)) < rng.random(40) * 1.4 - 0.2)
+    np.testing.assert_equal(binary_fitness(hits, exponent), fitness(hits, exponent))
+
+
+@pytest.mark.parametrize("count", [0, 1, 120, 300])
+def test_ranking_keeps_the_order_of_equals(count):
+    rng = np.random.default_rng(count)
+    order, scores = rng.permutation(400)[:count], rng.choice([-1, 0, 0.5, 2, np.inf], 400)
+    assert rank(order, scores).tolist() == sorted(order, key=lambda slot: scores[slot])
 
 
 def test_exponent_0_turns_sharing_off():
