@@ -69,6 +69,13 @@ def helper(function: Callable[..., Any]) -> Any:
     )
 
 
+def folded(function: Callable[..., Any]) -> Any:
+    """A `helper` that LLVM always copies into its callers, for calls in the hottest loops."""
+    dispatcher = helper(function)
+    dispatcher.targetoptions["forceinline"] = True
+    return dispatcher
+
+
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a function into its callers, which lets it take another function as an argument."""
     return numba.njit(function, inline="always")

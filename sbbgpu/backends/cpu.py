@@ -1,4 +1,4 @@
-"""The CPU back end: a tile interpreter that dispatches once per step per tile of points."""
+"""The CPU back end: its tables, and how work is spread over threads."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,120 +6,43 @@ from typing import Any
 import numpy as np
 
 from sbbgpu.backends.backend import Fill, not_finite
-from sbbgpu.backends.cpu_loops import (
-    CONVERT,
-    COPY,
-    LANES,
-    add_measure,
-    fill_constant,
-    run_offer,
-    run_operator,
-    run_outcome,
-    store_row,
-)
-from sbbgpu.backends.measures import BLOCK, MEASURES, Measure, Outcome
+from sbbgpu.backends.cpu_interpreter import TARGET, TILE, interpret
+from sbbgpu.backends.cpu_loops import CACHE_LINE, CONVERT, COPY
+from sbbgpu.backends.cpu_vectors import LANES
+from sbbgpu.backends.measures import MEASURES, Measure, Outcome
 from sbbgpu.backends.threads import run_all
-from sbbgpu.jit import helper, jit
+from sbbgpu.jit import inline, jit
 from sbbgpu.programs.llvm import clean_scalar
 from sbbgpu.programs.lowering import Jobs, lower
-from sbbgpu.programs.tape import CLOSE, CONSTANT, EMIT, FEATURE, OFFER, OPEN, Tape, Target
+from sbbgpu.programs.tape import Tape
 
-TARGET = Target(segment_steps=2048)
-
-_TILE = 1024  # points; a slot is then 4 KiB, so the busy ones stay in L1
-_SLOT_VALUES = 1 << 17  # all slots together stay near the size of L2
 _THREAD_WORK = 1 << 21  # steps x points that repay waking a thread
 _TASK_WORK = 1 << 28  # steps x points between chances to notice Ctrl-C
-_COPY_VALUES = 1 << 16
+_COPY_VALUES, _COPY_COLUMNS = 1 << 16, 240  # transposed at once; 256 would crowd the cache sets
 _BLOCK_VALUES = 1 << 16  # of a table that is used while it is still in the cache
 
 
-@helper
-def _locate(
-    kind: int, field: int, slots: int, slot_pitch: int, features: int, pitch: int, buffer: int
-) -> tuple[int, int]:
-    """An operand's address and stride, in bytes."""
-    if kind == CONSTANT:
-        fill_constant((buffer, field))
-        return buffer, 0
-    return features + field * pitch if kind == FEATURE else slots + field * slot_pitch, 4
-
-
 @jit
-def interpret(
-    steps: np.ndarray,
-    n_slots: int,
-    table: np.ndarray,
-    start: int,
-    stop: int,
-    sink: int,
-    out: int,
-    out_pitch: int,
-    columns: int,
-) -> None:
-    """Run whole segments on points `start` (a multiple of `BLOCK`) to `stop`.
-
-    Job `j` goes to the row at address `out + j * out_pitch`: for a negative `sink`, its values or
-    outcomes, stored in that manner; otherwise its int64 sums of `MEASURES[sink]`. Outcomes and
-    measures read the table at address `columns`. The scratch memory is this call's own.
-    """
-    tile = min(_TILE, max(BLOCK, _SLOT_VALUES // (n_slots + 2) & -BLOCK))
-    tile = min(tile, (stop - start + LANES - 1) & -LANES)
-    slot_pitch, pitch = 4 * tile, table.strides[0]
-    scratch = np.empty((n_slots + 2) * tile + 3 * LANES, np.float32)
-    buffers = (np.int64(scratch.ctypes.data) + 63) & -64
-    best = buffers + 8 * LANES
-    choice = best + slot_pitch
-    slots = choice + slot_pitch
-    ahead = limit = best  # the part of the next output row to prefetch while computing
-    for first in range(start, stop, tile):
-        count = min(tile, stop - first)
-        padded = (count + LANES - 1) & -LANES
-        features = np.int64(table.ctypes.data) + 4 * first
-        for index in range(len(steps)):
-            step = steps[index]
-            op, kinds = np.int64(step["op"]), np.int64(step["kinds"])
-            dest = slots + step["dest"] * slot_pitch
-            a, b = np.int64(step["a"]), np.int64(step["b"])
-            a, a_stride = _locate(kinds & 15, a, slots, slot_pitch, features, pitch, buffers)
-            if op == EMIT:
-                row = out + b * out_pitch
-                if sink >= 0:
-                    add_measure((sink, row, a, a_stride, columns + 4 * first, pitch, padded))
-                else:
-                    manner = sink
-                    if sink < CONVERT:  # no auction is open, so `best` is free
-                        run_outcome((sink, best, a, a_stride, columns + 4 * first, padded))
-                        a, a_stride, manner = best, 4, COPY
-                    store_row((row + 4 * first, a, a_stride, count, manner))
-                    ahead = row + out_pitch + 4 * first
-                    limit = ahead + 3 * padded
-                continue
-            spare = buffers + 4 * LANES
-            b, b_stride = _locate(kinds >> 4, b, slots, slot_pitch, features, pitch, spare)
-            if op < CLOSE:
-                run_operator((op, dest, a, a_stride, b, b_stride, step["k"], padded, ahead))
-                ahead = min(ahead + padded, limit)
-            elif op == OFFER:
-                run_offer((a, a_stride, b, b_stride, best, choice, padded))
-            elif op == OPEN:
-                store_row((best, a, a_stride, padded, COPY))
-                store_row((choice, b, b_stride, padded, COPY))
-            else:
-                store_row((dest, choice, 4, padded, COPY))
-    scratch[0] = 0  # keeps the array alive until here; all other uses go by address
-
-
-@jit
-def _clean_table(table: np.ndarray, start: int, stop: int) -> bool:
-    """Clean some points in place, and say whether all were finite."""
+def _clean_block(table: np.ndarray, first: int, last: int, start: int, stop: int) -> bool:
+    """Clean some columns at some points in place, and say whether all were finite."""
     strays = 0
-    for column in range(len(table)):
+    for column in range(first, last):
         values = table[column, start:stop]
         for point in range(len(values)):
             strays |= not abs(values[point]) < np.float32(np.inf)
             values[point] = clean_scalar(values[point])
     return strays == 0
+
+
+def _copy_points(X: np.ndarray, table: np.ndarray, start: int) -> None:
+    """Fill a table from point `start` on, in blocks that are transposed in the cache."""
+    stop = start + len(X)
+    for first in range(0, len(table), _COPY_COLUMNS):
+        last = min(first + _COPY_COLUMNS, len(table))
+        table[first:last, start:stop] = X[:, first:last].astype(np.float32).T
+        if not _clean_block(table, first, last, start, stop):
+            point, column = np.argwhere(~np.isfinite(X.astype(np.float32)))[0]
+            raise not_finite(start + point, column)
 
 
 @jit
@@ -130,11 +53,29 @@ def _gather(table: np.ndarray, columns: np.ndarray, points: np.ndarray, taken: n
             taken[row, i] = values[np.uint64(points[i])]
 
 
+def _row_length(n_points: int) -> int:
+    """Long rows get an odd number of vectors, to spread cache use."""
+    n_vectors = (n_points + LANES - 1) // LANES
+    return (n_vectors | (n_vectors > 8)) * LANES
+
+
+_compiled_row_length = inline(_row_length)
+
+
 @jit
 def zero_table(n_columns: int, n_points: int) -> np.ndarray:
-    """Numba aligns it to 32 bytes. Long rows get an odd number of vectors, to spread cache use."""
-    n_vectors = (n_points + LANES - 1) // LANES
-    return np.zeros((n_columns, (n_vectors | (n_vectors > 8)) * LANES), np.float32)
+    """Numba aligns it to 32 bytes."""
+    return np.zeros((n_columns, _compiled_row_length(n_points)), np.float32)
+
+
+def _blank_table(n_columns: int, n_points: int) -> np.ndarray:
+    """A table with only its padding set. NumPy asks for huge pages, which Numba does not."""
+    length = _row_length(n_points)
+    memory = np.empty(n_columns * length + LANES, np.float32)
+    first = -memory.ctypes.data % CACHE_LINE // 4
+    table = memory[first : first + n_columns * length].reshape(n_columns, length)
+    table[:, n_points:] = 0
+    return table
 
 
 class Cpu:
@@ -150,15 +91,11 @@ class Cpu:
 
     def place(self, X: Any) -> np.ndarray:
         n_points, n_columns = X.shape
-        table = zero_table(n_columns, n_points)
-        block = max(LANES, _COPY_VALUES // n_columns)  # transposed while in the cache
+        table = _blank_table(n_columns, n_points)
+        step = _COPY_VALUES // min(n_columns, _COPY_COLUMNS) & -LANES
         with np.errstate(over="ignore"):
-            for start in range(0, n_points, block):
-                stop = min(start + block, n_points)
-                table[:, start:stop] = X[start:stop].T
-                if not _clean_table(table, start, stop):
-                    point, column = np.argwhere(~np.isfinite(X[start:stop].astype(np.float32)))[0]
-                    raise not_finite(start + point, column)
+            for start in range(0, n_points, step):
+                _copy_points(X[start : start + step], table, start)
         return table
 
     def take(self, table: np.ndarray, columns: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -209,7 +146,7 @@ class Cpu:
 
     def store_blocks(self, tape: Tape, n_columns: int, fill: Fill, out: np.ndarray) -> None:
         n_points = out.shape[1]
-        step = max(1, _BLOCK_VALUES // n_columns // _TILE) * _TILE
+        step = max(1, _BLOCK_VALUES // n_columns // TILE) * TILE
         starts = range(0, n_points, step)
         has_few = len(starts) < 2 * self.n_threads  # then the threads share each block
         runner = self if has_few else Cpu(1)
@@ -229,10 +166,10 @@ class Cpu:
         if n_tasks <= 1:
             work(tape.steps, 0, n_points)
             return
-        n_tiles, n_segments = -(-n_points // _TILE), len(tape.segments) - 1
+        n_tiles, n_segments = -(-n_points // TILE), len(tape.segments) - 1
         n_ranges = min(n_tasks, n_tiles)
         n_parts = min(-(-n_tasks // n_ranges), n_segments)
-        points = [min(n_points, i * n_tiles // n_ranges * _TILE) for i in range(n_ranges + 1)]
+        points = [min(n_points, i * n_tiles // n_ranges * TILE) for i in range(n_ranges + 1)]
         cuts = [tape.segments[i * n_segments // n_parts, 0] for i in range(n_parts + 1)]
         tasks = [
             (tape.steps[cuts[j] : cuts[j + 1]], points[i], points[i + 1])

@@ -11,8 +11,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from sbbgpu.backends.cpu import TARGET, interpret
-from sbbgpu.backends.cpu_loops import COPY, LANES, fill_constant, store_row
+from sbbgpu.backends.cpu_interpreter import TARGET, interpret
+from sbbgpu.backends.cpu_loops import COPY, fill_constant, store_row
+from sbbgpu.backends.cpu_vectors import LANES
 from sbbgpu.backends.measures import OFFER_GRAPH, OFFER_INPUTS
 from sbbgpu.jit import helper, inline, jit, pick
 from sbbgpu.programs.encoding import CONSTANT, MAX_REGISTERS, REGISTER, body_of, expanded_width
@@ -161,7 +162,7 @@ def sum_bids(
 ) -> np.ndarray:
     """`Cpu.sums` of `MEASURES[measure]` on one thread, for jobs that are all bids."""
     n_jobs = len(jobs.roots)
-    steps = np.empty(len(jobs.code) * expanded_width(jobs.code) + n_jobs, STEP)
+    steps = np.empty(n_jobs * (expanded_width(jobs.code) + 3), STEP)
     segments = np.empty((n_jobs + 1, 2), np.int64)
     n_segments, n_slots = lower_into(jobs, TARGET, steps, segments)
     totals = np.zeros((n_jobs, n_terms), np.int64)

@@ -1,206 +1,172 @@
-"""The CPU interpreter's inner loops over one tile, as explicit LLVM vector code.
+"""The CPU interpreter's loops over one tile: operators, alone or in pairs, auctions and copies.
 
-Arrays are passed by address. A count is a positive multiple of `LANES`, except in `store_row`.
-An operand with stride 0 is a constant, read again and again from one `LANES`-wide buffer.
+A count is a positive multiple of `LANES`, except in `store_row`.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import itertools
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from sbbgpu.backends.measures import (
-    BIN_SHIFT,
-    BLOCK,
-    FIRST_SCALE_BITS,
-    MEASURES,
-    OFFER_GRAPH,
-    OFFER_INPUTS,
-    OUTCOMES,
-    Measure,
+from sbbgpu.backends.cpu_vectors import (
+    DENSE,
+    LANES,
+    LONG,
+    Operands,
+    blocks,
+    from_point,
+    kernel,
+    load,
+    pointer_to,
+    stack_buffer,
+    vectors,
 )
-from sbbgpu.programs.arithmetic import ROUNDER_BITS
+from sbbgpu.backends.measures import OFFER_GRAPH, OFFER_INPUTS, OUTCOMES
 from sbbgpu.programs.llvm import FLOAT, INT, Emitter, switch
-from sbbgpu.programs.operators import OPERATORS
-
-LANES = 32  # LLVM splits this into as many machine vectors as it takes
-_SUM_LANES = 16  # narrower, so that the running sums stay in registers
-_LONG = ir.IntType(64)
+from sbbgpu.programs.operators import OPCODES, OPERATORS
+from sbbgpu.programs.tape import EMIT
+from sbbgpu.programs.tracing import HALFWAY, Value, halves, variable
 
 COPY, CONVERT = -1, -2  # how `store_row` writes: as float32, or as int32
+CACHE_LINE = 64  # bytes
 
-
-def _kernel(*argument_types: Any) -> Callable[[Callable[..., None]], Any]:
-    """Turn `function(context, builder, *arguments)` into an intrinsic that returns nothing."""
-
-    def decorate(function: Callable[..., None]) -> Any:
-        def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
-            function(context, builder, *cgutils.unpack_tuple(builder, arguments[0]))
-            return context.get_dummy_value()
-
-        def typer(typing_context: Any, arguments: Any) -> Any:
-            return types.void(types.Tuple(argument_types)), generate
-
-        return intrinsic(typer)
-
-    return decorate
-
-
-def _pointer(builder: ir.IRBuilder, address: Any, pointee: ir.Type) -> Any:
-    return builder.inttoptr(address, pointee.as_pointer())
-
-
-def _vectors(
-    emitter: Emitter, count: Any, operands: Sequence[tuple[Any, Any]]
-) -> Iterator[list[Any]]:
-    """Emit a loop over `count` points, yielding a vector pointer per (address, stride) operand."""
-    b = emitter.builder
-    entry, loop, done = b.block, b.append_basic_block("loop"), b.append_basic_block("after")
-    b.branch(loop)
-    b.position_at_end(loop)
-    point = b.phi(_LONG)
-    yield [_pointer(b, b.add(at, b.mul(point, stride)), emitter.float) for at, stride in operands]
-    following = b.add(point, _LONG(emitter.lanes))
-    point.add_incoming(_LONG(0), entry)
-    point.add_incoming(following, b.block)
-    branch = b.cbranch(b.icmp_signed("<", following, count), loop, done)
-    # The vectors are already several registers wide, and more unrolling only bloats the code.
-    hints = b.module.add_metadata([ir.MetaDataString(b.module, f"{loop.name}")])
-    hints.operands = (hints, b.module.add_metadata(["llvm.loop.unroll.disable"]))
-    branch.set_metadata("llvm.loop", hints)
-    b.position_at_end(done)
-
-
-def _load(builder: ir.IRBuilder, names: Iterable[str], pointers: Sequence[Any]) -> dict[str, Any]:
-    return {name: builder.load(at, align=4) for name, at in zip(names, pointers, strict=True)}
-
-
-_DENSE = _LONG(4)
+_HALFWAY_POINTS = 512  # taken through one half of a long operator, then through the other
 _I64, _F32 = types.int64, types.float32
 
 
-@_kernel(_I64, _I64)
+def _common_pairs() -> tuple[np.ndarray, dict[int, Value]]:
+    """Number the pairs of steps that share a loop, and build their graphs.
+
+    The table goes by the first opcode, the second, and whether that takes the first's result as its
+    `y` rather than its `r`. It holds 0 for other pairs, since each loop adds to the compile time.
+    """
+    arithmetic = ("add", "sub", "mul", "div")  # most of any expression tree
+    learned = ("step", "distance", "above", "below", "div", "max")  # most of the default learner's
+    table, graphs = np.zeros((EMIT + 1, EMIT + 1, 2), np.uint8), dict[int, Value]()
+    for first, second, as_y in [
+        *itertools.product(arithmetic, arithmetic, (0, 1)),
+        *itertools.product(learned, learned, (0,)),
+        *itertools.product(learned, ("max", "vote"), (1,)),
+    ]:
+        numbers = table[OPCODES[first], OPCODES[second]]
+        if not numbers[as_y]:
+            number, result, z = len(graphs) + 1, OPERATORS[OPCODES[first]].graph, variable("z")
+            r, y = (z, result) if as_y else (result, z)
+            graphs[number] = OPERATORS[OPCODES[second]].function(r, y, variable("second_k"))
+            numbers[slice(None) if second in ("add", "mul", "max") else as_y] = number  # symmetric
+    return table, graphs
+
+
+PAIRS, _PAIR_GRAPHS = _common_pairs()
+
+
+def _prefetch(emitter: Emitter, pointer: Any, n_lines: int) -> None:
+    b = emitter.builder
+    for line in range(n_lines):
+        address = b.add(b.ptrtoint(pointer, LONG), LONG(line * CACHE_LINE))
+        arguments = pointer_to(b, address, FLOAT), INT(0), INT(2), INT(1)  # to read, into L2, data
+        emitter.call("llvm.prefetch.p0", ir.VoidType(), *arguments)
+
+
+def _compute(
+    emitter: Emitter, graph: Value, dest: Any, count: Any, operands: Operands, **scalars: Any
+) -> None:
+    """Emit the loop that writes a graph's values. It prefetches the operand `ahead`, if any."""
+    b, emitter = emitter.builder, emitter.holding([graph])
+    splats = {name: emitter.splat(scalar) for name, scalar in scalars.items()}
+    for at in vectors(emitter, count, {"dest": (dest, DENSE), **operands}):
+        if "ahead" in at:
+            _prefetch(emitter, at["ahead"], 4 * LANES // CACHE_LINE)
+        b.store(emitter.emit([graph], load(b, at) | splats)[0], at["dest"], align=4)
+
+
+@kernel(_I64, _I64)
 def fill_constant(context: Any, builder: ir.IRBuilder, address: Any, bits: Any) -> None:
     emitter = Emitter(context, builder, LANES)
     vector = emitter.splat(builder.trunc(bits, INT))
-    builder.store(vector, _pointer(builder, address, emitter.int), align=4)
+    builder.store(vector, pointer_to(builder, address, emitter.int), align=4)
 
 
-@_kernel(*[_I64] * 6, _F32, _I64, _I64)
+@kernel(_I64)
+def prefetch_line(context: Any, builder: ir.IRBuilder, address: Any) -> None:
+    _prefetch(Emitter(context, builder, 1), pointer_to(builder, address, FLOAT), 1)
+
+
+@kernel(*[_I64] * 6, _F32, _I64, _I64)
 def run_operator(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
-    """Apply an operator, and meanwhile prefetch `count` bytes for writing at address `ahead`."""
+    """Apply an operator, and meanwhile prefetch `count` values at the address `ahead`."""
     op, dest, r, r_stride, y, y_stride, k, count, ahead = arguments
     emitter = Emitter(context, builder, LANES)
-    operands = [(dest, _DENSE), (r, r_stride), (y, y_stride), (ahead, _LONG(1))]
+    operands = {"r": (r, r_stride), "y": (y, y_stride), "ahead": (ahead, DENSE)}
+    buffer = stack_buffer(emitter, _HALFWAY_POINTS)
     for operator in switch(builder, op, OPERATORS):
-        inputs = {"k": emitter.splat(k)}
-        for at in _vectors(emitter, count, operands):
-            emitter.call("llvm.prefetch.p0", ir.VoidType(), at[3], INT(1), INT(2), INT(1))
-            inputs.update(r=builder.load(at[1], align=4), y=builder.load(at[2], align=4))
-            builder.store(emitter.emit([operator.graph], inputs)[0], at[0], align=4)
+        *first_half, rest = halves(operator.graph)
+        if not first_half:
+            _compute(emitter, rest, dest, count, operands, k=k)
+            continue
+        for first, length in blocks(emitter, count, _HALFWAY_POINTS):
+            block = from_point(builder, operands | {"dest": (dest, DENSE)}, first)
+            target, _ = block.pop("dest")
+            _compute(emitter, first_half[0], buffer[0], length, block, k=k)
+            del block["ahead"]
+            _compute(emitter, rest, target, length, block | {HALFWAY: buffer}, k=k)
 
 
-@_kernel(*[_I64] * 7)
+@kernel(*[_I64] * 6, _F32, _I64, _I64, _F32, _I64)
+def run_pair(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
+    """Apply two operators by their number in `PAIRS`. `z` is the second's other operand."""
+    number, dest, r, r_stride, y, y_stride, k, z, z_stride, second_k, count = arguments
+    emitter = Emitter(context, builder, LANES)
+    operands = {"r": (r, r_stride), "y": (y, y_stride), "z": (z, z_stride)}
+    for graph in switch(builder, number, _PAIR_GRAPHS):
+        _compute(emitter, graph, dest, count, operands, k=k, second_k=second_k)
+
+
+@kernel(*[_I64] * 7)
 def run_offer(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
     bid, bid_stride, action, action_stride, best, choice, count = arguments
     emitter = Emitter(context, builder, LANES)
-    operands = [(bid, bid_stride), (action, action_stride), (best, _DENSE), (choice, _DENSE)]
-    for at in _vectors(emitter, count, operands):
-        inputs = _load(builder, OFFER_INPUTS, at)
-        for result, pointer in zip(emitter.emit(OFFER_GRAPH, inputs), at[2:], strict=True):
-            builder.store(result, pointer, align=4)
+    rows = (bid, bid_stride), (action, action_stride), (best, DENSE), (choice, DENSE)
+    for at in vectors(emitter, count, dict(zip(OFFER_INPUTS, rows, strict=True))):
+        results = emitter.emit(OFFER_GRAPH, load(builder, at))
+        # Hidden, or LLVM makes masked stores of these, which are ten times slower on AMD cores.
+        for result, name in zip(results, ("best", "choice"), strict=True):
+            builder.store(result, emitter.hide(at[name]), align=4)
 
 
-@_kernel(*[_I64] * 5)
+@kernel(*[_I64] * 6)
+def run_outcome(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
+    sink, dest, value, stride, target, count = arguments
+    operands = {"value": (value, stride), "target": (target, DENSE)}
+    for graph in switch(builder, sink, OUTCOMES):
+        _compute(Emitter(context, builder, LANES), graph, dest, count, operands)
+
+
+@kernel(*[_I64] * 5)
 def store_row(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
     """Write exactly `count` values, in the manner `COPY` or `CONVERT`."""
     dest, source, stride, count, manner = arguments
     b, emitter = builder, Emitter(context, builder, LANES)
+    operands = {"origin": (source, stride), "target": (dest, DENSE)}
 
-    def at(address: Any, step: Any, point: Any) -> Any:
-        return _pointer(b, b.add(address, b.mul(point, step)), emitter.float)
-
-    def move(origin: Any, target: Any, converts: bool) -> None:
+    def move(converts: bool, origin: Any, target: Any) -> None:
         values = b.load(origin, align=4)
         if converts:
             values = b.bitcast(b.fptosi(values, emitter.int), emitter.float)
         b.store(values, target, align=4)
 
     for converts in switch(b, manner, {COPY: False, CONVERT: True}):
-        last = b.sub(count, _LONG(LANES))
-        with b.if_else(b.icmp_signed("<", last, _LONG(0))) as (short, long):
+        last = b.sub(count, LONG(LANES))
+        with b.if_else(b.icmp_signed("<", last, LONG(0))) as (short, long):
             with short:
                 spare = cgutils.alloca_once(b, emitter.float)
-                move(_pointer(b, source, emitter.float), spare, converts)
-                cgutils.raw_memcpy(b, _pointer(b, dest, FLOAT), spare, count, 4)
+                move(converts, pointer_to(b, source, emitter.float), spare)
+                cgutils.raw_memcpy(b, pointer_to(b, dest, FLOAT), spare, count, 4)
             with long:  # the last vector may overlap the one before
-                for origin, target in _vectors(emitter, last, [(source, stride), (dest, _DENSE)]):
-                    move(origin, target, converts)
-                move(at(source, stride, last), at(dest, _DENSE, last), converts)
-
-
-@_kernel(*[_I64] * 6)
-def run_outcome(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
-    sink, dest, value, stride, target, count = arguments
-    emitter = Emitter(context, builder, LANES)
-    for graph in switch(builder, sink, OUTCOMES):
-        for at in _vectors(emitter, count, [(value, stride), (target, _DENSE), (dest, _DENSE)]):
-            inputs = _load(builder, ("value", "target"), at[:2])
-            builder.store(emitter.emit([graph], inputs)[0], at[2], align=4)
-
-
-@_kernel(*[_I64] * 7)
-def add_measure(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
-    """Add a tile's terms to a row of int64 totals. int32 lanes are safe up to 8,176 points."""
-    number, totals, value, stride, columns, pitch, count = arguments
-    b, emitter = builder, Emitter(context, builder, _SUM_LANES)
-    for measure in switch(b, number, dict(enumerate(MEASURES))):
-        operands = {"value": (value, stride)}
-        for i, name in enumerate(measure.columns):
-            operands[name] = (b.add(columns, b.mul(pitch, _LONG(i))), _DENSE)
-        (_add_blocks if measure.size else _add_terms)(emitter, measure, totals, count, operands)
-
-
-def _add_terms(
-    emitter: Emitter, measure: Measure, totals: Any, count: Any, operands: dict, **fixed: Any
-) -> None:
-    b = emitter.builder
-    rounds = b.trunc(b.udiv(count, _LONG(_SUM_LANES)), INT)
-    start = emitter.splat(b.mul(rounds, INT(-ROUNDER_BITS)))
-    sums = [cgutils.alloca_once_value(b, start) for _ in measure.graph]
-    for at in _vectors(emitter, count, list(operands.values())):
-        terms = emitter.emit(measure.graph, _load(b, operands, at) | fixed)
-        for term, total in zip(terms, sums, strict=True):
-            b.store(b.add(b.load(total), term), total)
-    kind = INT if measure.size else _LONG  # a block's terms fit in 32 bits
-    for i, total in enumerate(sums):
-        lanes = b.sext(b.load(total), ir.VectorType(kind, _SUM_LANES))
-        added = emitter.call(f"llvm.vector.reduce.add.v{_SUM_LANES}{kind}", kind, lanes)
-        pointer = _pointer(b, b.add(totals, _LONG(8 * i)), _LONG)
-        b.store(b.add(b.load(pointer), b.sext(added, _LONG)), pointer)
-
-
-def _add_blocks(
-    emitter: Emitter, measure: Measure, totals: Any, count: Any, operands: dict
-) -> None:
-    """Add the terms of a floating measure, each block's to its bin."""
-    b, vector = emitter.builder, f"v{_SUM_LANES}i32"
-    buffer = b.ptrtoint(cgutils.alloca_once(b, emitter.float, BLOCK // _SUM_LANES), _LONG)
-    with cgutils.for_range_slice(b, _LONG(0), count, _LONG(BLOCK)) as (first, _):
-        length = emitter.call("llvm.smin.i64", _LONG, b.sub(count, first), _LONG(BLOCK))
-        rows = [(b.add(at, b.mul(first, stride)), stride) for at, stride in operands.values()]
-        most = cgutils.alloca_once_value(b, ir.Constant(emitter.int, 0))
-        for at in _vectors(emitter, length, [*rows, (buffer, _DENSE)]):
-            size = emitter.emit([measure.size_graph], _load(b, operands, at[:-1]))[0]
-            b.store(size, at[-1], align=4)
-            pair = b.load(most), b.bitcast(size, emitter.int)  # sizes sort as their bits do
-            b.store(emitter.call(f"llvm.smax.{vector}", emitter.int, *pair), most)
-        largest = emitter.call(f"llvm.vector.reduce.smax.{vector}", INT, b.load(most))
-        number = b.lshr(largest, INT(BIN_SHIFT))
-        scale = b.bitcast(b.sub(INT(FIRST_SCALE_BITS), b.shl(number, INT(BIN_SHIFT))), FLOAT)
-        row = b.add(totals, b.mul(b.zext(number, _LONG), _LONG(8 * len(measure.graph))))
-        sizes = {"value": (buffer, _DENSE)}
-        _add_terms(emitter, measure, row, length, sizes, scale=emitter.splat(scale))
+                for at in vectors(emitter, last, operands):
+                    move(converts, **at)
+                ends = from_point(b, operands, last).values()
+                move(converts, *(pointer_to(b, address, emitter.float) for address, _ in ends))

@@ -214,15 +214,7 @@ class Evaluator:
         return programs.code
 
     def _team_tape(self, programs: Programs, teams: TeamsLike, actions: Any, roots: Any) -> Tape:
-        code = self._code(programs)
-        teams = Teams.of(teams, len(code))
-        results = teams.members
-        if actions is not None:
-            results = teams.check_actions(actions, len(code))[teams.members]
-        roots = as_indices(
-            np.arange(len(teams)) if roots is None else roots, "roots", 0, len(teams)
-        )
-        return self.backend.lower(Jobs(code, ~roots, teams.members, teams.starts, results))
+        return self.backend.lower(Jobs.choices(self._code(programs), teams, actions, roots))
 
     def _store(
         self, tape: Tape, dtype: type, out: Array, on_device: bool, outcome: Outcome | None = None

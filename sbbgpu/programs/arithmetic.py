@@ -5,7 +5,17 @@ All take and return clean values: finite, never -0, and 0 or at least 2^-124 in 
 
 from collections.abc import Sequence
 
-from sbbgpu.programs.tracing import Operand, Value, bits, fma, from_bits, gate, select, to_float
+from sbbgpu.programs.tracing import (
+    Operand,
+    Value,
+    bits,
+    fma,
+    from_bits,
+    gate,
+    halfway,
+    select,
+    to_float,
+)
 
 SMALLEST, LARGEST = 2.0**-124, 2.0**128 - 2.0**104
 BID_LIMIT = 8.0  # where `clip` stops
@@ -67,7 +77,8 @@ def log(x: Value) -> Value:
     magnitude = bits(abs(x))
     shifted = magnitude - _SQRT_HALF_BITS
     f = from_bits((shifted & 0x007FFFFF) + _SQRT_HALF_BITS) - 1.0
-    result = fma(to_float(shifted >> 23), _LN2[0], fma(_polynomial(f, _LOG), f * f, f))
+    series = halfway(fma(_polynomial(f, _LOG), f * f, f))
+    result = fma(to_float(shifted >> 23), _LN2[0], series)
     return gate(result, magnitude)
 
 
@@ -75,8 +86,8 @@ def _sine(angle: Value, turns: Value, rounded: Value) -> Value:
     """sin(angle - turns * pi), negated where the whole number in `rounded` is odd."""
     for part in _PI:
         angle = fma(turns, -part, angle)
-    sine = angle * _polynomial(angle * angle, _SIN)
-    return from_bits(bits(sine) + (bits(rounded) << 31))
+    angle = halfway(from_bits(bits(angle) + (bits(rounded) << 31)))
+    return angle * _polynomial(angle * angle, _SIN)
 
 
 def cos(x: Value) -> Value:

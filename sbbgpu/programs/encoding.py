@@ -7,7 +7,7 @@ from llvmlite import binding, ir
 from numba import from_dtype, types
 from numba.extending import intrinsic
 
-from sbbgpu.jit import helper, jit, pick
+from sbbgpu.jit import folded, helper, jit, pick
 from sbbgpu.programs.operators import OPERATORS, OWN, READS_K, READS_R
 
 INSTRUCTION = np.dtype(
@@ -102,15 +102,23 @@ def inspect(instructions: np.ndarray) -> tuple[int, int, int]:
     return 0, 0, n_features
 
 
-@helper
+@folded
+def _is_padding(eight: np.ndarray) -> bool:
+    ops = 0
+    for i in range(8):
+        ops |= eight[i]["op"]
+    return ops == 0
+
+
+@folded
 def find_effective(program: np.ndarray, positions: np.ndarray) -> int:
     """Count the instructions that can affect r0, and list them in `positions`, last first.
 
     The main loop has no branches, because which instructions are introns is unpredictable.
     """
     length = len(program)
-    while length and program[np.uint64(length - 1)]["op"] == 0:
-        length -= 1
+    while length >= 8 and _is_padding(program[length - 8 : length]):
+        length -= 8
     needed = 1  # a bit per register
     count = 0
     for position in range(length - 1, -1, -1):

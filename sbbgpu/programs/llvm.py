@@ -1,5 +1,6 @@
 """Traced graphs as LLVM code, scalar or vector, and the scalar operators for compiled code."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from numba.extending import intrinsic
 
 from sbbgpu.programs.arithmetic import clean
 from sbbgpu.programs.operators import OPERATORS
-from sbbgpu.programs.tracing import Value, render, variable
+from sbbgpu.programs.tracing import Value, in_order, render, variable
 
 FLOAT, INT = ir.FloatType(), ir.IntType(32)
 
@@ -26,9 +27,31 @@ class Emitter:
         self.int = ir.VectorType(INT, lanes) if lanes > 1 else INT
         features = context.codegen().magic_tuple()[2].split(",")
         self._has_psign = lanes >= 8 and "+avx2" in features and "+avx512f" not in features
+        self._held: dict[tuple, Any] = {}
 
     def emit(self, outputs: Sequence[Value], inputs: Mapping[str, Any]) -> list[Any]:
         return render(outputs, inputs, self._node)
+
+    def holding(self, outputs: Sequence[Value]) -> "Emitter":
+        """An emitter for a loop that starts here, with the graphs' literals put in registers.
+
+        In a function with many loops, LLVM would otherwise load them again in every turn.
+        """
+        emitter = copy.copy(self)
+        emitter._held = {}
+        for node in in_order(outputs):
+            is_immediate = not node.label or (node.kind == "int" and node.label in range(32))
+            if node.primitive == "literal" and not is_immediate:
+                word = node.label if node.kind == "int" else np.float32(node.label).view(np.int32)
+                vector = self.splat(self.hide(INT(int(word))))
+                kind = getattr(self, node.kind)
+                emitter._held[node.kind, node.label] = self.builder.bitcast(vector, kind)
+        return emitter
+
+    def hide(self, integer: Any) -> Any:
+        """The same integer or pointer, about which LLVM may assume nothing. It costs no code."""
+        signature = ir.FunctionType(integer.type, [integer.type])
+        return self.builder.asm(signature, "", "=r,0", [integer], side_effect=True)
 
     def splat(self, scalar: Any) -> Any:
         vector = ir.Constant(ir.VectorType(scalar.type, self.lanes), None)
@@ -42,6 +65,8 @@ class Emitter:
     def _node(self, node: Value, x: list[Any]) -> Any:
         b = self.builder
         match node.primitive, node.kind:
+            case "literal", kind if (kind, node.label) in self._held:
+                return self._held[kind, node.label]
             case "literal", "float":
                 return ir.Constant(self.float, float(np.float32(node.label)))
             case "literal", "int":
@@ -91,16 +116,21 @@ class Emitter:
 
 
 def switch(builder: ir.IRBuilder, selector: Any, cases: Mapping[int, Any]) -> Iterator[Any]:
-    """Yield each case's value with the builder inside that case's branch."""
-    done = builder.append_basic_block("done")
-    branch = builder.switch(selector, done)
-    for number, case in cases.items():
-        block = builder.append_basic_block(f"case{number}")
-        branch.add_case(ir.Constant(selector.type, number), block)
-        builder.position_at_end(block)
-        yield case
-        builder.branch(done)
-    builder.position_at_end(done)
+    """Yield each case's value with the builder inside that case's branch.
+
+    It is a tree of comparisons. A jump table is slower, as many hosts predict no indirect jump.
+    """
+    numbers = sorted(cases)
+    if len(numbers) == 1:
+        with builder.if_then(builder.icmp_signed("==", selector, selector.type(numbers[0]))):
+            yield cases[numbers[0]]
+        return
+    halves = numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :]
+    is_low = builder.icmp_signed("<", selector, selector.type(halves[1][0]))
+    with builder.if_else(is_low) as branches:
+        for branch, half in zip(branches, halves, strict=True):
+            with branch:
+                yield from switch(builder, selector, {number: cases[number] for number in half})
 
 
 @intrinsic

@@ -12,9 +12,9 @@ segments that share nothing, so they can run in any order. A step reads operands
 | `EMIT` | `a` answers the job whose index is the integer `b` |
 
 Auctions do not nest, but operator steps come between the steps of one. A result goes to slot
-`dest`, unless that is -1. An operand's kind is `SLOT`, `FEATURE`, `CONSTANT` (the field holds
-float32 bits) or `PREVIOUS`: the latest result, only on tapes lowered for an accumulator. Unused
-operands are the constant 0.
+`dest`, unless that is `NO_SLOT`. An operand's kind is `SLOT`, `FEATURE`, `CONSTANT` (the field
+holds float32 bits) or, on tapes lowered for an accumulator, `PREVIOUS`: the result of the step just
+before. Unused operands are the constant 0.
 """
 
 from typing import NamedTuple
@@ -26,7 +26,7 @@ STEP = np.dtype(
 )  # `kinds` holds a's kind in its low four bits and b's in the high four
 SLOT, FEATURE, CONSTANT, PREVIOUS = range(4)  # the first three match an instruction's modes
 CLOSE, OPEN, OFFER, EMIT = range(60, 64)
-MAX_SLOTS = 2**15 - 1
+NO_SLOT, MAX_SLOTS = -1, 2**15 - 1
 
 
 class Target(NamedTuple):

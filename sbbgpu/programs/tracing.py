@@ -14,11 +14,12 @@ Every primitive is exact or rounds once, to nearest, so all targets compute the 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 Kind = Literal["float", "int", "bool"]
 T = TypeVar("T")
+HALFWAY = "halfway"
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +118,14 @@ def to_int(x: Value) -> Value:
     return _node("to_int", "int", x)
 
 
+def halfway(x: Value) -> Value:
+    """Mark where the CPU ends one loop and starts another. It changes no result.
+
+    A core overlaps the turns of two short loops better than those of one long one.
+    """
+    return replace(x, label=HALFWAY)
+
+
 def in_order(outputs: Sequence[Value]) -> list[Value]:
     """Every node once, operands first."""
     done: dict[Value, None] = {}
@@ -145,3 +154,13 @@ def render(
         else:
             done[node] = emit(node, [done[operand] for operand in node.operands])
     return [done[output] for output in outputs]
+
+
+def halves(value: Value) -> list[Value]:
+    """The graph up to its `halfway` mark, if it has one, and the rest, with that as an input."""
+    marked = [node for node in in_order([value]) if node.label == HALFWAY]
+
+    def copy(node: Value, operands: list[Value]) -> Value:
+        return variable(HALFWAY) if node in marked else replace(node, operands=tuple(operands))
+
+    return marked + render([value], {name: variable(name) for name in input_names(value)}, copy)

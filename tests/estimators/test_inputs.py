@@ -120,7 +120,7 @@ def test_chunks_do_not_change_predictions(kind, monkeypatch):
     model = quick(kind).fit(X, y)
     expected = outputs(model, X)
     monkeypatch.setattr(rows, "BATCH_VALUES", 400)
-    monkeypatch.setattr(cpu, "_TILE", 32)
+    monkeypatch.setattr(cpu, "TILE", 32)
     monkeypatch.setattr(cpu, "_BLOCK_VALUES", 1)
     monkeypatch.setattr(features, "BLOCK_VALUES", 30)
     for same in (X, np.asfortranarray(X), np.repeat(X, 2, axis=1)[:, ::2], sparse.csr_array(X)):
