@@ -20,9 +20,10 @@ ROOT = Path(__file__).parents[1]
             "Evaluator([[1.0]]).bids(Programs.parse('r0 = cos(x0)'))",
             {"sklearn", "pandas", "h5py", "cupy"},
         ),
+        ("import sbbgpu; sbbgpu.load('tests/models/stored/v2_continuous_policy.h5')", {"sklearn"}),
         ("import sbbgpu.cli", {"numba", "numpy"}),
     ],
-    ids=["evaluator", "command line"],
+    ids=["evaluator", "policy", "command line"],
 )
 def test_heavy_libraries_load_only_when_needed(script, absent):
     command = [sys.executable, "-c", f"{script}; import sys; print(*sys.modules)"]
@@ -30,16 +31,23 @@ def test_heavy_libraries_load_only_when_needed(script, absent):
     assert "sbbgpu" in loaded and not absent.intersection(loaded)
 
 
-def test_a_command_defers_scipy_stats_and_a_file_that_is_no_model_ends_cleanly():
-    script = (
-        "import atexit, sys; from sbbgpu.cli import run;"
-        "atexit.register(lambda: print(sys.modules['scipy.stats'].rankdata([5, 2])));"
-        "atexit.register(lambda: print('scipy.optimize' in sys.modules)); run()"
-    )
-    command = [sys.executable, "-c", script, "explain", "README.md"]
+def test_a_file_that_is_no_model_ends_the_process_cleanly():
+    command = [sys.executable, "-m", "sbbgpu", "explain", "README.md"]
     result = subprocess.run(command, cwd=ROOT, text=True, capture_output=True)
     assert result.returncode == 1 and "not an HDF5 file" in result.stderr
-    assert result.stdout.splitlines() == ["False", "[2. 1.]"]
+
+
+def test_a_command_imports_scipy_stats_only_on_use():
+    script = """
+import contextlib, sys, sbbgpu.cli
+with contextlib.suppress(SystemExit):
+    sbbgpu.cli.run()
+import sbbgpu.workflow
+assert "sklearn" in sys.modules and "scipy.stats.distributions" not in sys.modules
+from scipy.stats import rankdata
+assert rankdata([5, 2]).tolist() == [2, 1]
+"""
+    subprocess.run([sys.executable, "-c", script, "--help"], cwd=ROOT, check=True)
 
 
 def test_the_public_names():

@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from sbbgpu.estimators.classifier import SBBClassifier
-from sbbgpu.estimators.regressor import SBBRegressor
+import sbbgpu
 from sbbgpu.evolution.front import FrontPoint
 from sbbgpu.models.census import Census
 from sbbgpu.models.container import read_container
 from sbbgpu.models.model import Model
 from sbbgpu.models.storage import from_arrays
-from sbbgpu.policies.policy import Policy
 from sbbgpu.programs.stack import Stack
 from sbbgpu.tables.columns import Columns
 
-_ESTIMATORS = {"SBBClassifier": SBBClassifier, "SBBRegressor": SBBRegressor}
+# Classes come from the package by name, so that loading a policy does not import scikit-learn.
+_ESTIMATORS = ("SBBClassifier", "SBBRegressor")
 _MAX_CLASS_BYTES = 1 << 26
 _DAMAGE = (LookupError, TypeError, AttributeError, OverflowError, RecursionError, MemoryError)
 
@@ -33,7 +32,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise ValueError("it is a checkpoint; resume its run to get a model")
         if not all(isinstance(record, dict) for record in document["history"]):
             raise ValueError("its history is malformed")
-        restore = Policy.restore if document["estimator"] == "Policy" else _restore
+        restore = sbbgpu.Policy.restore if document["estimator"] == "Policy" else _restore
         return restore(document, arrays)
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
@@ -41,8 +40,10 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise ValueError(f"cannot load {path}: it is damaged ({error!r})") from None
 
 
-def _restore(document: Any, arrays: dict[str, np.ndarray]) -> SBBClassifier | SBBRegressor:
-    estimator = _ESTIMATORS[document["estimator"]](**document["parameters"])
+def _restore(document: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if document["estimator"] not in _ESTIMATORS:
+        raise ValueError("it holds an unknown kind of estimator")
+    estimator = getattr(sbbgpu, document["estimator"])(**document["parameters"])
     # A file must not choose where a later fit writes or connects.
     if foreign := document["parameters"].keys() - estimator._saved_parameters().keys():
         raise ValueError(f"it sets {sorted(foreign)}, which no model file holds")
