@@ -82,7 +82,7 @@ def _run_built_in(
             return i, written
         r, y, k = _operands(instruction, written, bank, features, pitch)
         _operate(op, bank + dest * pitch, r, y, k, pitch)
-        written |= 1 << (dest & 63)
+        written |= int(1 << (dest & 63))
     return len(program), written
 
 

@@ -32,7 +32,7 @@ def _settle(
 ) -> None:
     """Make a random program, or a mutant of `parent`'s, and mutate it until its bids are unique.
 
-    On constant data there may be no unique bids left, so the last attempt always stands.
+    There may be no unique bids left, so the last attempt always stands.
     """
     table, n_points, width = profiles.table, profiles.n_points, settings.max_program_length
     program, length = draft.pool[1 : width + 1], np.int64(0)
@@ -42,8 +42,9 @@ def _settle(
         length = random_program(rng, program, settings, table, n_points)
     open_draft(draft, symbionts.code[parent] if parent >= 0 else program, length)
     count = trace_effective(draft, length)
-    for attempt in range(1, MAX_MUTATIONS + 1):
-        may_retry = attempt < MAX_MUTATIONS
+    n_attempts = 1 if profiles.is_blank else MAX_MUTATIONS
+    for attempt in range(1, n_attempts + 1):
+        may_retry = attempt < n_attempts
         if palette is not None:
             home = below(rng, palette.anchors.shape[1])
             length = vary_program(rng, program, length, program[:0], palette, home, draft.effective)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +15,7 @@ from sbbgpu.evolution.drafts import Draft
 from sbbgpu.evolution.edits import make_palette
 from sbbgpu.evolution.points import choose_parents, point_fitness
 from sbbgpu.evolution.population import Hosts, Symbionts
-from sbbgpu.evolution.profiles import Profiles, measure_given
+from sbbgpu.evolution.profiles import Profiles
 from sbbgpu.evolution.random import uniforms
 from sbbgpu.evolution.seeding import plant
 from sbbgpu.evolution.selection import (
@@ -49,8 +48,9 @@ class Level:
         self.inputs = task.sample_inputs(rng, settings.n_profile_points)
         self.profiles = Profiles.on(self.inputs, *self.symbionts.code.shape)
         self.parents, self.children = np.split(np.arange(settings.n_teams), [-settings.team_gap])
-        self._lists = tuple(np.empty((2, len(self.symbionts.code)), np.int64))  # `breed`'s scratch
         self.breeders = self.parents  # from which each child's parent is drawn
+        self._draft = Draft.empty(settings.max_program_length)
+        self._living, self._free = np.empty((2, len(self.symbionts.code)), np.int64)  # scratch
 
     def retune(self, settings: ThesisSettings) -> None:
         """Carry on under new settings, which must keep the populations' shapes."""
@@ -68,10 +68,7 @@ class Level:
             raise ValueError(
                 f"n_points over {_MAX_MEASURED:,} needs point_selection='raw' or 'rss'"
             )
-        self.variation, self.draft = (
-            Variation.of(settings),
-            Draft.empty(settings.max_program_length),
-        )
+        self.variation = Variation.of(settings)
         # A pickle of these brings their definitions to another process.
         self.own_operators = [OPERATORS[op] for op in settings.operators if op & OWN]
         self.palette = None
@@ -107,31 +104,36 @@ class Level:
         return self._fill(self.children, self.breeders)
 
     def _fill(self, children: np.ndarray, parents: np.ndarray) -> np.ndarray:
-        living, free = self._lists
         n_new = breed(
             self.rng, self.hosts, self.symbionts, self.profiles, self.variation, self.palette,
-            self.draft, self.n_actions, parents, children, living, free,
+            self._draft, self.n_actions, parents, children, self._living, self._free,
         )  # fmt: skip
-        return free[:n_new]
+        return self._free[:n_new]
 
     def select(self, outcomes: np.ndarray) -> None:
         """Remove the least fit. Of equally fit points the newer goes, and of hosts the older."""
-        settings, rng = self.settings, self.rng
+        settings = self.settings
         self.outcomes, self.merits = outcomes, self.arena.merits(outcomes)
         if self.arena.is_binary:
             shared, raw = binary_fitness(outcomes, settings.sharing_exponent)
         else:
             outcomes = to_unit_interval(outcomes)
             shared, raw = fitness(outcomes, settings.sharing_exponent)
+        self._remove_points(outcomes, raw)
+        self._remove_hosts(outcomes, shared)
+        self.generation += 1
 
+    def _remove_points(self, outcomes: np.ndarray, raw: np.ndarray) -> None:
+        settings = self.settings
         self.vacant_points = self.points[:0]
         if len(self.points) and (self.generation + 1) % settings.point_interval == 0:
-            self.point_fitness = point_fitness(rng, self.arena, outcomes, raw, settings)
+            self.point_fitness = point_fitness(self.rng, self.arena, outcomes, raw, settings)
             self.points = rank(self.points, self.point_fitness)
             self.vacant_points = self.points[: self.point_gap]
             self.point_fitness[self.vacant_points] = 0
 
-        measures = settings.diversity
+    def _remove_hosts(self, outcomes: np.ndarray, shared: np.ndarray) -> None:
+        settings, rng, measures = self.settings, self.rng, self.settings.diversity
         measure = measures[int(uniforms(rng, 1)[0] * len(measures)) if len(measures) > 1 else 0]
         by_age = np.concatenate([self.parents, self.children])
         rivals = self._without_clones(by_age, outcomes) if measure == "lexicase" else by_age
@@ -149,7 +151,6 @@ class Level:
             chosen = lexicase(rng, outcomes[self.parents], 2 * settings.team_gap, replace=True)
             self.breeders = self.parents[chosen]
         remove_and_prune(rng, self.hosts, self.symbionts, self.children, settings.max_team_size)
-        self.generation += 1
 
     def _without_clones(self, by_age: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
         """Of hosts with the same outcomes, the smallest, and of those the newest."""
@@ -200,64 +201,6 @@ class Level:
         programs = Programs(self.symbionts.effective[living]).without_introns()
         top = Hierarchy(programs, teams, self.symbionts.actions[living], np.arange(len(teams)))
         return self.below.with_level(top) if self.below else top
-
-    def state(self) -> dict[str, np.ndarray]:
-        """All that the coming generations depend on, apart from the levels below."""
-        names = "inputs parents children breeders points vacant_points point_fitness outcomes"
-        return {
-            **{name: getattr(self, name) for name in names.split()},
-            **self._slots(),
-            "generation": np.array([self.generation]),
-            "arena": self.arena.points,
-        }
-
-    def restore(self, task: Task, max_size: int, state: Mapping[str, np.ndarray]) -> None:
-        """Become the level whose `state` this is. It must have had the same settings."""
-        if state["inputs"].shape[1:] != self.inputs.shape[1:]:
-            raise ValueError("its inputs have another shape")
-        self.inputs, self.generation = state["inputs"], int(state["generation"][0])
-        self.profiles = Profiles.on(self.inputs, *self.symbionts.code.shape)
-        self.start(task, max_size, state["arena"])
-        for name, array in self._slots().items():
-            np.copyto(array, state[name], "no")
-        for name in ("parents", "children", "breeders", "points", "vacant_points"):
-            setattr(self, name, state[name])
-        self.point_fitness, self.outcomes = state["point_fitness"], state["outcomes"]
-        if not self._is_sound():
-            raise ValueError("its populations are inconsistent")
-        effective, lengths = self.symbionts.effective, self.symbionts.effective_lengths
-        for symbiont in self.symbionts.references.nonzero()[0]:
-            measure_given(self.profiles, symbiont, effective[symbiont, : lengths[symbiont]])
-
-    def _is_sound(self) -> bool:
-        """Whether compiled code, which checks no index, can rely on the populations."""
-        hosts, symbionts, n_points = self.hosts, self.symbionts, len(self.arena.points)
-        n_slots, width = symbionts.code.shape
-        ranges = [
-            (hosts.sizes[self.parents], 1, hosts.members.shape[1]),
-            (hosts.sizes[self.children], 0, 0),
-            (hosts.sizes[self.breeders], 1, hosts.members.shape[1]),
-            (hosts.members, 0, n_slots - 1),
-            (symbionts.lengths, 0, width),
-            (symbionts.effective_lengths, 0, width),
-            (symbionts.actions, 0, self.n_actions - 1),
-        ]
-        counts = np.bincount(hosts.members[hosts.seated], minlength=n_slots)
-        programs = Programs(np.concatenate([symbionts.code, symbionts.effective]))
-        lengths = np.concatenate([symbionts.lengths, symbionts.effective_lengths])
-        return bool(
-            all(low <= values.min() and values.max() <= high for values, low, high in ranges)
-            and np.array_equal(counts, symbionts.references)
-            and programs.code["op"][np.arange(width) < lengths[:, None]].all()
-            and programs.n_features <= self.inputs.shape[1]
-            and sorted([*self.parents, *self.children]) == list(range(len(hosts.sizes)))
-            and sorted(self.points) == list(range(n_points))
-            and np.array_equal(self.vacant_points, self.points[: len(self.vacant_points)])
-            and self.point_fitness.shape == (n_points,)
-        )
-
-    def _slots(self) -> dict[str, np.ndarray]:
-        return self.hosts._asdict() | self.symbionts._asdict()
 
     @cached_property
     def _action_sizes(self) -> np.ndarray:

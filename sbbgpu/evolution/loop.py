@@ -14,6 +14,7 @@ from sbbgpu.clock import clock
 from sbbgpu.evolution.arena import Task
 from sbbgpu.evolution.level import Level
 from sbbgpu.evolution.pruning import distinct_roots, prune
+from sbbgpu.evolution.saving import level_state, restore_level
 from sbbgpu.evolution.seeding import seed_teams
 from sbbgpu.evolution.settings import AUTO, UNLIMITED, Schedule, ThesisSettings
 from sbbgpu.programs.hierarchy import Hierarchy
@@ -121,7 +122,7 @@ class Run:
 
     def state(self) -> dict[str, np.ndarray]:
         """Plain arrays from which `restore` goes on exactly. Take it between generations."""
-        state = {f"level.{name}": array for name, array in self.level.state().items()}
+        state = {f"level.{name}": array for name, array in level_state(self.level).items()}
         forms = {"below": self.level.below, "best": self.best}
         forms |= {f"shortlist{i}": form for i, form in enumerate(self.shortlists)}
         for prefix, form in forms.items():
@@ -145,7 +146,7 @@ class Run:
         if min(self.depth, self.left) < 0:
             raise ValueError("its counters are negative")
         arrays = {name.removeprefix("level."): array for name, array in state.items()}
-        self.level.restore(self.task, self._max_size, arrays)
+        restore_level(self.level, self.task, self._max_size, arrays)
         self.rng[:] = state["rng"]
 
     @property

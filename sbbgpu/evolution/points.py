@@ -18,7 +18,7 @@ def shared_distinctions(outcomes: np.ndarray) -> np.ndarray:
             count = 0
             for point in range(n_points):
                 count += outcomes[i, point] > outcomes[j, point]
-            share = 1 / max(1, count * count * count)
+            share = 1 / max(1.0, np.float64(count) * count * count)
             for point in range(n_points):
                 scores[point] += share if outcomes[i, point] > outcomes[j, point] else 0.0
     return scores

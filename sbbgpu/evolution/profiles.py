@@ -34,6 +34,7 @@ class Profiles(NamedTuple):
     """A key is a 64-bit hash of an expression. Equal keys mean equal values, and key 0 zeros."""
 
     n_points: int
+    is_blank: bool  # whether every input is 0, so that profiles cannot tell programs apart
     table: np.ndarray  # the points, repeated to fill whole vectors
     registers: np.ndarray  # scratch for `run_program`
     weights: np.ndarray  # per point, adding up to less than _N_BUCKETS
@@ -56,6 +57,7 @@ class Profiles(NamedTuple):
         feature_keys = [known.setdefault(values.tobytes(), len(known)) for values in table]
         return cls(
             len(X),
+            not table.any(),
             table,
             np.zeros((REGISTER_ROWS, width), np.float32),
             (ramp * (_N_BUCKETS - 1) / ramp.sum()).astype(np.float32),

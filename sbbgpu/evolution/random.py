@@ -33,7 +33,7 @@ def uniform(rng: np.ndarray) -> float:
 
 
 @helper
-def happens(rng: np.ndarray, chance: float) -> bool:
+def happens(rng: np.ndarray, chance: float) -> np.bool_:
     """`uniform(rng) < chance`, in integers."""
     return np.int64(random_bits(rng) >> np.uint64(11)) < np.int64(np.ceil(chance * 2.0**53))
 

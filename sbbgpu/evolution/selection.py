@@ -113,7 +113,7 @@ def _rank_by_counting(order: np.ndarray, scores: np.ndarray) -> np.ndarray:
     count = len(order)
     values, ranked, n_tied = np.empty(count), np.empty(count, np.int64), np.zeros(count, np.int64)
     for i in range(count):
-        values[i] = scores[order[i]]
+        values[i] = np.inf if np.isnan(scores[order[i]]) else scores[order[i]]
     for i in range(count):
         n_lower = 0
         for j in range(count):

@@ -124,7 +124,7 @@ def _flip_bit(
         _draw_source(rng, instruction, settings, table, n_points)
         return
     bits = 1 << bit
-    number = _flipped(numbers[np.uint64(min(op, len(numbers) - 1))], bits, len(opcodes))
+    number = _flipped(numbers[np.uint64(np.minimum(op, len(numbers) - 1))], bits, len(opcodes))
     instruction["op"] = pick(bit < first_dest_bit, opcodes[np.uint64(number)], op)
     instruction["dest"] = _flipped(instruction["dest"], bits >> first_dest_bit, n_registers)
     instruction["source"] = _flipped(instruction["source"], bits >> first_source_bit, n_sources)

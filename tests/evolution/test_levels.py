@@ -8,6 +8,7 @@ import pytest
 
 from sbbgpu import Evaluator, Programs
 from sbbgpu.evolution.pruning import distinct_roots, prune
+from sbbgpu.evolution.saving import is_sound
 from sbbgpu.evolution.settings import make_schedule
 from sbbgpu.programs.encoding import CONSTANT
 from sbbgpu.programs.hierarchy import Hierarchy
@@ -113,7 +114,7 @@ def test_seeds_join_the_population(seeds):
     run = make_run(task, initial_programs=seeds, n_generations=10, diversity="none")
     assert finish(run)[0]["score"] == 1 and task.score(run.champion())[0] == 1
     assert task.score(run.population()).max() == 1
-    assert run.level._is_sound()
+    assert is_sound(run.level)
 
 
 @pytest.mark.parametrize(

@@ -232,11 +232,11 @@ def test_the_champion_is_the_best_host_of_the_top_level(levels, n_shortlists):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("column", [[0, 1], [0] * 10], ids=["two rows", "constant"])
+@pytest.mark.parametrize("column", [[0, 1], [0] * 10, [2] * 10], ids=["two", "blank", "constant"])
 def test_the_loop_ends_on_degenerate_data_and_settings(column, parameters):
     task = make_task(np.float32(column)[:, None], np.arange(len(column)) % 2)
     finish(run := make_run(task, n_generations=10, **parameters))
-    assert task.score(run.champion())[0] in ((0.5, 1) if any(column) else (0.5,))
+    assert task.score(run.champion())[0] in ((0.5, 1) if len(set(column)) > 1 else (0.5,))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -42,6 +42,10 @@ def test_ranking_keeps_the_order_of_equals(count):
     assert rank(order, scores).tolist() == sorted(order, key=lambda slot: scores[slot])
 
 
+def test_a_score_that_is_no_number_ranks_last():
+    assert rank(np.arange(4), np.array([np.nan, 1, np.nan, 0])).tolist() == [3, 1, 0, 2]
+
+
 def test_exponent_0_turns_sharing_off():
     assert fitness(np.float32([[1, 1, 0], [1, 0, 0]]), 0.0)[0].tolist() == [2, 1]
 
