@@ -1,5 +1,7 @@
 """Which points stay, and which breed: sections 3.2.3, 3.2.6 and 6.3.3 of the thesis."""
 
+import functools
+
 import numpy as np
 
 from sbbgpu.evolution.arena import Arena
@@ -49,12 +51,17 @@ def point_fitness(
     return raw
 
 
+@functools.lru_cache(4)
+def _no_parents(count: int) -> np.ndarray:
+    return np.broadcast_to(-1, count)
+
+
 def choose_parents(
     rng: np.ndarray, arena: Arena, fitness: np.ndarray, count: int, settings: ThesisSettings
 ) -> np.ndarray:
     """The parents of `count` new points, by roulette (algorithm 3.2). -1 asks for a random one."""
     if not arena.is_structured or settings.point_selection in ("rss", "sss") or not fitness.any():
-        return np.full(count, -1)
+        return _no_parents(count)
     living = fitness.nonzero()[0]
     parents = living[draw(rng, fitness[living], count)]
     return np.where(uniforms(rng, count) < settings.p_mutate_point, parents, -1)

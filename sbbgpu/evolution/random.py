@@ -12,6 +12,8 @@ from numba.extending import intrinsic
 
 from sbbgpu.jit import helper, jit
 
+_STEP = np.uint64(0x9E3779B97F4A7C15)
+
 
 def generator(seed: int) -> np.ndarray:
     return np.array([seed], np.uint64)
@@ -19,7 +21,7 @@ def generator(seed: int) -> np.ndarray:
 
 @helper
 def random_bits(rng: np.ndarray) -> np.uint64:
-    rng[0] += np.uint64(0x9E3779B97F4A7C15)
+    rng[0] += _STEP
     z = rng[0]
     z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
@@ -35,6 +37,9 @@ def uniform(rng: np.ndarray) -> float:
 @helper
 def happens(rng: np.ndarray, chance: float) -> np.bool_:
     """`uniform(rng) < chance`, in integers."""
+    if chance >= 1:
+        rng[0] += _STEP
+        return np.bool_(True)
     return np.int64(random_bits(rng) >> np.uint64(11)) < np.int64(np.ceil(chance * 2.0**53))
 
 
