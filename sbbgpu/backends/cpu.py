@@ -148,15 +148,17 @@ class Cpu:
         n_points = out.shape[1]
         step = max(1, _BLOCK_VALUES // n_columns // TILE) * TILE
         starts = range(0, n_points, step)
-        has_few = len(starts) < 2 * self.n_threads  # then the threads share each block
-        runner = self if has_few else Cpu(1)
 
-        def work(start: int) -> None:
+        def work(runner: Cpu, start: int) -> None:
             points = range(start, min(start + step, n_points))
             fill(points, table := zero_table(n_columns, len(points)))
             runner.store(tape, table, out[:, start : points.stop])
 
-        run_all(work, starts, 1 if has_few else self.n_threads)
+        if len(starts) < 2 * self.n_threads:  # too few to share out, so the threads share each
+            for start in starts:
+                work(self, start)
+        else:
+            run_all(lambda start: work(Cpu(1), start), starts, self.n_threads)
 
     def _spread(self, work: Callable[..., None], tape: Tape, n_points: int) -> None:
         """Cut the tape and the points into tasks, and call `work(steps, start, stop)` on each."""

@@ -17,12 +17,11 @@ from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.stack import Stack
 from sbbgpu.programs.tape import Tape
-from sbbgpu.programs.teams import Teams, as_indices
 from sbbgpu.tables.features import Features
 
 Form = Stack | Hierarchy
 
-_FEW_ROWS = 4  # up to here, running each row alone is quicker than the CPU's vectors
+_FEW_ROWS = 8  # up to here, running each row alone is quicker than the CPU's vectors
 
 
 def compact(programs: Programs) -> Programs:
@@ -60,10 +59,7 @@ class Model:
         form, code = self.form, compact(self._programs).code
         if isinstance(form, Stack):
             return Jobs.bids(code)
-        teams = Teams.of(form.teams, len(code))
-        actions = teams.check_actions(form.actions, len(code))[teams.members]
-        roots = as_indices(form.roots, "roots", 0, len(teams))
-        return Jobs(code, ~roots, teams.members, teams.starts, actions)
+        return Jobs.choices(code, form.teams, form.actions, form.roots)
 
     @cached_property
     def _tapes(self) -> dict[str, Tape]:

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.types import infer_dtype
 
-from sbbgpu.jit import jit
+from sbbgpu.jit import entry
 
 UNSEEN = -1.0  # the code of a category that training did not have
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))  # what compiled code reads
@@ -40,7 +40,7 @@ def float_type(dtypes: Iterable[Any]) -> type:
     return np.float32 if is_narrow else np.float64
 
 
-@jit
+@entry
 def _has_large(values: np.ndarray) -> bool:
     found = False
     for i in range(len(values)):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba.extending import intrinsic
 
-from sbbgpu.jit import jit
+from sbbgpu.jit import entry, jit
 from sbbgpu.programs.llvm import apply_operator, clean_scalar
 from sbbgpu.programs.operators import OPCODES
 from sbbgpu.tables.columns import FLOATS
@@ -81,7 +81,7 @@ def _compute(
                     result[i] = size if result[i] > 0 else zero - size
 
 
-@jit
+@entry
 def _scatter(
     starts: np.ndarray, columns: np.ndarray, values: np.ndarray, places: np.ndarray, out: np.ndarray
 ) -> None:

@@ -132,7 +132,7 @@ def test_a_row_alone_gets_its_answer_in_a_batch(kind):
     model, X = quick(kind).fit(X, y), X[:30]
     expected = outputs(model, X)
     for convert in (np.asarray, np.ndarray.tolist, sparse.csr_array):
-        parts = [outputs(model, convert(part)) for part in np.split(X, [1, 2, 5, 9])]
+        parts = [outputs(model, convert(part)) for part in np.split(X, [1, 2, 5, 13])]
         np.testing.assert_array_equal(np.concatenate(parts), expected)
 
 
