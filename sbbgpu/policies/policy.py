@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +20,7 @@ from sbbgpu.models.container import write_container
 from sbbgpu.models.model import Model
 from sbbgpu.models.storage import from_arrays, to_arrays
 from sbbgpu.policies.player import Player, Results
-from sbbgpu.policies.scaling import centers_and_scales, is_exact, make_features
+from sbbgpu.policies.scaling import centers_and_scales, is_exact
 from sbbgpu.policies.states import read_states
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.reports.readable import Readable
@@ -28,7 +28,7 @@ from sbbgpu.reports.subject import Outputs, Subject
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tasks.catalogue import make_task
 from sbbgpu.tasks.checks import check_integer, check_numbers, check_seed
-from sbbgpu.tasks.control import ControlTask, name_actions
+from sbbgpu.tasks.control import ControlTask
 
 _CHUNK = 1 << 15  # states that a thread decides at a time
 _TEST_STREAM = 0x7E57 << 48  # keeps test starts apart from those of a run with the same seed
@@ -60,14 +60,6 @@ class Policy(Readable):
     device_: str = "cpu"
     interrupted_: bool = False
     native_actions: np.ndarray | None = None
-
-    @classmethod
-    def of(cls, tree: Hierarchy, input_names: Sequence[str], n_actions: int) -> Policy:
-        """A policy of a hierarchy with one root, whose programs read the inputs unscaled."""
-        columns, names = Columns(list(input_names), {}), name_actions(n_actions)
-        return cls(
-            Model(make_features([0] * len(input_names), 1), tree), columns, names, None, tree
-        )
 
     @property
     def tree(self) -> Hierarchy:

@@ -167,8 +167,7 @@ def _take_census(policy: Policy, problem: Problem) -> None:
     starts = problem.validation[:_N_CENSUS_EPISODES]
     moments = player.stepper.moments(forest, np.full(len(starts), tree.roots[0], np.int64), starts)
     if player.is_compiled:
-        outcomes = player.results(
-            policy.population_, problem.validation[:_N_COVERAGE_EPISODES]
-        ).rewards
+        shared = problem.validation[:_N_COVERAGE_EPISODES]
+        outcomes = player.results(policy.population_, shared).rewards
     visited = sample_observations(moments)
     policy._census = take_census(player.features, [tree], visited, outcomes=outcomes)

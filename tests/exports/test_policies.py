@@ -10,7 +10,6 @@ from click.testing import CliRunner
 from sbbgpu import Programs
 from sbbgpu.cli import main
 from sbbgpu.models.model import Model
-from sbbgpu.policies.policy import Policy
 from sbbgpu.policies.scaling import make_features
 from sbbgpu.policies.training import train_policy
 from sbbgpu.programs.hierarchy import Hierarchy
@@ -18,6 +17,7 @@ from sbbgpu.programs.teams import Teams
 from tests.backends import samples
 from tests.exports import made_up
 from tests.exports.running import Python
+from tests.policies.by_hand import policy_of
 
 
 @pytest.fixture(params=["discrete", "continuous"])
@@ -28,7 +28,7 @@ def policy(request):
     tree = Hierarchy(programs, Teams.of(members, len(programs)), actions, np.array([11]))
     values = np.float32(np.arange(8).reshape(4, 2) / 7) if request.param == "continuous" else None
     return dataclasses.replace(
-        Policy.of(tree, list("abcde"), samples.N_ACTIONS),
+        policy_of(tree, list("abcde"), samples.N_ACTIONS),
         model_=Model(make_features([0, 0.1, -2, 0, 0], [0.25, 1, 4, 0.5, 2]), tree),
         action_values=values,
     )
@@ -45,7 +45,7 @@ def test_states_are_rounded_to_float32_first(exported):
     programs = Programs.parse(["r0 = 0", "r0 = x0"])
     tree = Hierarchy(programs, Teams.of([[0, 1]], 2), np.arange(2), np.array([0]))
     policy = dataclasses.replace(
-        Policy.of(tree, ["x"], 2), model_=Model(make_features([1], 1), tree)
+        policy_of(tree, ["x"], 2), model_=Model(make_features([1], 1), tree)
     )
     states = np.array([[1 + 1e-9], [1 + 1e-6]])
     assert exported(policy).act(states).tolist() == policy.act(states).tolist() == [0, 1]

@@ -11,12 +11,12 @@ from sbbgpu import Programs, load, train_policy
 from sbbgpu.evolution.level import Level
 from sbbgpu.evolution.random import generator
 from sbbgpu.policies.expansion import Expansion
-from sbbgpu.policies.policy import Policy
 from sbbgpu.policies.stepping import walk
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.teams import Teams
 from sbbgpu.tasks.catalogue import make_task
 from sbbgpu.tasks.rubik import MOVES, SOLVED, Rubik
+from tests.policies.by_hand import policy_of
 from tests.policies.corridor import QUICK, Corridor
 
 
@@ -76,7 +76,7 @@ def test_hints_are_true_symmetries(name):
         cube, terms = SOLVED[MOVES[0]], [int(term[1:]) for term in hints.views[0]]
         rule = "; ".join(f"r0 = r0 + (x{i} == {cube[at]})" for i, at in enumerate(terms))
         tree = Hierarchy(Programs.parse(rule), Teams.of([[0]], 1), np.array([6]), np.array([0]))
-        policy = Policy.of(Expansion(hints, 54, 2).plain(tree), task.input_names, 12)
+        policy = policy_of(Expansion(hints, 54, 2).plain(tree), task.input_names, 12)
         assert policy.act(SOLVED[MOVES]).tolist() == [*range(6, 12), *range(6)]
     elif name == "tictactoe":
         grid = np.arange(9).reshape(3, 3)

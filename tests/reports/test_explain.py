@@ -13,10 +13,11 @@ from matplotlib.figure import Figure
 from scipy import sparse
 from scipy.special import softmax
 
-from sbbgpu import Policy, Programs, define_operator, load, write_store
+from sbbgpu import Programs, define_operator, load, write_store
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.teams import Teams
 from sbbgpu.reports.reading import Reading
+from tests.policies.by_hand import policy_of
 from tests.problems import problem, quick
 from tests.reports import by_hand
 from tests.reports.models import KINDS, fitted, table
@@ -204,7 +205,7 @@ def test_a_users_own_operator():
 
     programs = Programs.parse(["r0 = x0; r0 = hyp(r0, x1)", "r0 = 2"])
     tree = Hierarchy(programs, Teams.of([[0, 1]], 2), np.array([0, 1]), np.array([0]))
-    policy = Policy.of(tree, ["east", "north"], 2)
+    policy = policy_of(tree, ["east", "north"], 2)
     assert "hyp(east, north)" in policy.explain()
     assert "hyp(r, y) is sqrt(r^2 + y^2)" in policy.explain()
     assert r"\operatorname{hyp}" in policy.to_latex()
@@ -215,7 +216,7 @@ def test_a_users_own_operator():
 def test_actions_that_are_blank_or_named_like_teams_are_quoted():
     programs = Programs.parse(["r0 = x0", "r0 = 1", "r0 = x1"])
     tree = Hierarchy(programs, Teams.of([[0, 1, 2]], 3), np.arange(3), np.array([0]))
-    policy = Policy.of(tree, ["east", "north"], 3)
+    policy = policy_of(tree, ["east", "north"], 3)
     policy.action_names = ["", "team 1", "go"]
     for text in (policy.explain(), policy.explain([2, 0])):
         assert re.findall(r"^  #\d[ \d*]+(.+?):  ", text, re.M) == ["''", "'team 1'", "go"]
