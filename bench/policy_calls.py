@@ -9,14 +9,15 @@ import time
 import timeit
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import gymnasium
 import numpy as np
 
 from sbbgpu import train_policy
 
-TRUCK = {"task": "truck", "levels": 1, "n_generations": 200, "random_state": 0}
-CART = {"task": "CartPole-v1", "levels": 1, "n_generations": 20, "random_state": 0}
+TRUCK: dict[str, Any] = {"task": "truck", "levels": 1, "n_generations": 200, "random_state": 0}
+CART: dict[str, Any] = {"task": "CartPole-v1", "levels": 1, "n_generations": 20, "random_state": 0}
 
 
 def show(what: str, call: Callable[[], object], number: int = 1, repeat: int = 3) -> None:
@@ -35,7 +36,8 @@ def balance(environment: gymnasium.Env, act: Callable[[np.ndarray], int]) -> Non
 
 
 def acting() -> None:
-    truck, cart = train_policy(**TRUCK), train_policy(**CART | {"n_generations": 3})
+    truck = train_policy(**TRUCK)
+    cart = train_policy("CartPole-v1", levels=1, n_generations=3, random_state=0)
     states = np.random.default_rng(0).uniform([0, -100, -3, -3], [100, 100, 3, 3], (10**6, 4))
     for policy in (truck, cart):
         show(f"One state, {policy}", partial(policy.act, states[0]), 2000)
