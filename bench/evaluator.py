@@ -6,6 +6,7 @@ Nominal rates count each expression's operators, and executed rates only the ste
 folding and sharing. Evolved expressions are the last generation of a symbolic regression in DEAP.
 """
 
+import argparse
 import functools
 import operator
 import random
@@ -20,7 +21,7 @@ from sbbgpu.benchmark.timing import best_seconds
 from sbbgpu.benchmark.workloads import ARITHMETIC
 from sbbgpu.programs.encoding import FEATURE, REGISTER
 
-N_EXPRESSIONS, N_NODES, N_FEATURES, N_GENERATIONS = 1000, 20, 10, 30
+N_EXPRESSIONS, N_NODES, N_FEATURES = 1000, 20, 10
 UNARY = ("cos", "log", "exp")  # pyoperon has no counterpart of negif
 NODE_TYPES = {
     name: getattr(pyoperon.NodeType, name.title()) for name in (*ARITHMETIC, "cos", "exp")
@@ -41,7 +42,7 @@ def random_expression(rng: np.random.Generator, size: int, names: tuple[str, ...
     return name, random_expression(rng, left, names), random_expression(rng, size - 1 - left, names)
 
 
-def evolved_expressions(names: tuple[str, ...]) -> list[Expression]:
+def evolved_expressions(names: tuple[str, ...], seed: int, n_generations: int) -> list[Expression]:
     pset = gp.PrimitiveSet("main", N_FEATURES, prefix="")
     for name in names:
         pset.addPrimitive(None, 1 if name in UNARY else 2, name)
@@ -62,9 +63,9 @@ def evolved_expressions(names: tuple[str, ...]) -> list[Expression]:
     toolbox.register("select", tools.selTournament, tournsize=3)
     toolbox.register("mate", limit(gp.cxOnePoint))
     toolbox.register("mutate", limit(gp.mutUniform), expr=subtree, pset=pset)
-    random.seed(0)
+    random.seed(seed)
     trees = [creator.Tree(gp.genHalfAndHalf(pset, 2, 6)) for _ in range(N_EXPRESSIONS)]
-    algorithms.eaSimple(trees, toolbox, 0.9, 0.2, N_GENERATIONS, verbose=False)
+    algorithms.eaSimple(trees, toolbox, 0.9, 0.2, n_generations, verbose=False)
     return [read(iter(tree)) for tree in trees]
 
 
@@ -120,7 +121,7 @@ def compare(label: str, expressions: list[Expression], n_points: int) -> None:
         lambda: one.bids(programs, ours),
         lambda: first_call(two),
     )
-    times = [[best_seconds(call, 0.3) for call in calls] for _ in range(3)]
+    times = [[best_seconds(call, 0.1) for call in calls] for _ in range(2)]
     peer, single, repeated, double = np.min(times, axis=0)
 
     # pyoperon lets NaN and infinities spread, where we give 0 and go on.
@@ -139,6 +140,10 @@ def compare(label: str, expressions: list[Expression], n_points: int) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description="The CPU evaluator beside pyoperon.")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--generations", type=int, default=30, help="more give larger trees")
+    options = parser.parse_args()
     print(
         "| Expressions | Points | pyoperon, G/s | Nominal, G/s | Executed, G/s | Speed-up "
         "| Repeated | Two threads | Results agree |\n|---|---|---|---|---|---|---|---|---|"
@@ -146,10 +151,10 @@ def main() -> None:
     creator.create("Error", base.Fitness, weights=(-1.0,))
     creator.create("Tree", gp.PrimitiveTree, fitness=creator.Error)
     for mix, names in {"mixed": ARITHMETIC + UNARY, "arithmetic": ARITHMETIC}.items():
-        rng = np.random.default_rng(0)
+        rng = np.random.default_rng(options.seed)
         populations = {
             "random": [random_expression(rng, N_NODES, names) for _ in range(N_EXPRESSIONS)],
-            "evolved": evolved_expressions(names),
+            "evolved": evolved_expressions(names, options.seed, options.generations),
         }
         for origin, expressions in populations.items():
             for n_points in (100_000, 4096, 120):

@@ -15,7 +15,7 @@ from sbbgpu.backends.cpu_interpreter import TARGET, interpret
 from sbbgpu.backends.cpu_loops import COPY, fill_constant, store_row
 from sbbgpu.backends.cpu_vectors import LANES
 from sbbgpu.backends.measures import OFFER_GRAPH, OFFER_INPUTS
-from sbbgpu.jit import helper, inline, jit, pick
+from sbbgpu.jit import helper, inline, pick
 from sbbgpu.programs.encoding import CONSTANT, MAX_REGISTERS, REGISTER, body_of, expanded_width
 from sbbgpu.programs.llvm import INT, Emitter, clean_scalar, switch
 from sbbgpu.programs.lowering import Jobs, lower_into
@@ -156,7 +156,7 @@ def run_auction(
     return types.void(table, bids, payoffs, won, seats), generate
 
 
-@jit
+@inline
 def sum_bids(
     jobs: Jobs, table: np.ndarray, measure: int, n_terms: int, columns: np.ndarray
 ) -> np.ndarray:

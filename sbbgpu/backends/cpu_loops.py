@@ -72,12 +72,12 @@ def _prefetch(emitter: Emitter, pointer: Any, n_lines: int) -> None:
 
 
 def _compute(
-    emitter: Emitter, graph: Value, dest: Any, count: Any, operands: Operands, **scalars: Any
+    emitter: Emitter, graph: Value, count: Any, operands: Operands, **scalars: Any
 ) -> None:
-    """Emit the loop that writes a graph's values. It prefetches the operand `ahead`, if any."""
+    """Emit the loop that writes a graph's values to `dest`, and prefetches `ahead` if given."""
     b, emitter = emitter.builder, emitter.holding([graph])
     splats = {name: emitter.splat(scalar) for name, scalar in scalars.items()}
-    for at in vectors(emitter, count, {"dest": (dest, DENSE), **operands}):
+    for at in vectors(emitter, count, operands):
         if "ahead" in at:
             _prefetch(emitter, at["ahead"], 4 * LANES // CACHE_LINE)
         b.store(emitter.emit([graph], load(b, at) | splats)[0], at["dest"], align=4)
@@ -100,19 +100,19 @@ def run_operator(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
     """Apply an operator, and meanwhile prefetch `count` values at the address `ahead`."""
     op, dest, r, r_stride, y, y_stride, k, count, ahead = arguments
     emitter = Emitter(context, builder, LANES)
-    operands = {"r": (r, r_stride), "y": (y, y_stride), "ahead": (ahead, DENSE)}
+    narrow = Emitter(context, builder, LANES // 2)  # leaves registers for a series' coefficients
+    operands = {"r": (r, r_stride), "y": (y, y_stride)}
+    operands |= {"dest": (dest, DENSE), "ahead": (ahead, DENSE)}
     buffer = stack_buffer(emitter, _HALFWAY_POINTS)
     for operator in switch(builder, op, OPERATORS):
         *first_half, rest = halves(operator.graph)
         if not first_half:
-            _compute(emitter, rest, dest, count, operands, k=k)
+            _compute(emitter, rest, count, operands, k=k)
             continue
         for first, length in blocks(emitter, count, _HALFWAY_POINTS):
-            block = from_point(builder, operands | {"dest": (dest, DENSE)}, first)
-            target, _ = block.pop("dest")
-            _compute(emitter, first_half[0], buffer[0], length, block, k=k)
-            del block["ahead"]
-            _compute(emitter, rest, target, length, block | {HALFWAY: buffer}, k=k)
+            block = from_point(builder, operands, first)
+            _compute(narrow, first_half[0], length, {"y": block["y"], "dest": buffer})
+            _compute(emitter, rest, length, block | {HALFWAY: buffer})
 
 
 @kernel(*[_I64] * 6, _F32, _I64, _I64, _F32, _I64)
@@ -120,9 +120,9 @@ def run_pair(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
     """Apply two operators by their number in `PAIRS`. `z` is the second's other operand."""
     number, dest, r, r_stride, y, y_stride, k, z, z_stride, second_k, count = arguments
     emitter = Emitter(context, builder, LANES)
-    operands = {"r": (r, r_stride), "y": (y, y_stride), "z": (z, z_stride)}
+    operands = {"r": (r, r_stride), "y": (y, y_stride), "z": (z, z_stride), "dest": (dest, DENSE)}
     for graph in switch(builder, number, _PAIR_GRAPHS):
-        _compute(emitter, graph, dest, count, operands, k=k, second_k=second_k)
+        _compute(emitter, graph, count, operands, k=k, second_k=second_k)
 
 
 @kernel(*[_I64] * 7)
@@ -140,9 +140,9 @@ def run_offer(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
 @kernel(*[_I64] * 6)
 def run_outcome(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
     sink, dest, value, stride, target, count = arguments
-    operands = {"value": (value, stride), "target": (target, DENSE)}
+    operands = {"value": (value, stride), "target": (target, DENSE), "dest": (dest, DENSE)}
     for graph in switch(builder, sink, OUTCOMES):
-        _compute(Emitter(context, builder, LANES), graph, dest, count, operands)
+        _compute(Emitter(context, builder, LANES), graph, count, operands)
 
 
 @kernel(*[_I64] * 5)

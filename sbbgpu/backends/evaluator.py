@@ -4,7 +4,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from sbbgpu.backends.backend import Array, LocalBackend, is_on_gpu
+from sbbgpu.backends.arrays import as_matrix, as_output, to_host
+from sbbgpu.backends.backend import Array, LocalBackend
 from sbbgpu.backends.devices import choose_backend
 from sbbgpu.backends.measures import (
     ABSOLUTE,
@@ -56,7 +57,7 @@ class Evaluator:
         targets: Any = None,
         weights: Any = None,
     ) -> None:
-        X = _as_matrix(X, to_host=device == "cpu")
+        X = as_matrix(X, may_stay_on_gpu=device != "cpu")
         self.n_points, self.n_features = map(int, X.shape)
         self.backend = cast(LocalBackend, choose_backend(device, n_jobs, X))
         self.table = self.backend.place(X)
@@ -179,7 +180,7 @@ class Evaluator:
         return bins.sum(axis=1) / self._total_weight
 
     def _column(self, values: Any, name: str) -> np.ndarray:
-        values = _to_host(values)
+        values = to_host(values)
         if values.shape != (self.n_points,):
             raise ValueError(
                 f"{name} must have shape ({self.n_points},), one value per point, "
@@ -223,45 +224,10 @@ class Evaluator:
         if out is None:
             out = view = self.backend.empty(shape, dtype) if on_device else np.empty(shape, dtype)
         else:
-            view = self._view(out)
-            self._check_out(view, shape, dtype)
+            view = as_output(out, self.backend, shape, dtype)
         if shape[0]:
             self.backend.store(tape, self.table, view, outcome)
         return out
-
-    def _view(self, out: Array) -> Array:
-        """The memory of `out`, as an array of NumPy or CuPy."""
-        if isinstance(out, np.ndarray):
-            return out
-        if is_on_gpu(out) and hasattr(self.backend, "cupy"):
-            return self.backend.cupy.from_dlpack(out)
-        if is_on_gpu(out) or not hasattr(out, "__dlpack__"):
-            raise TypeError("out must be a NumPy or DLPack array, on the host or on this device")
-        return np.from_dlpack(out)
-
-    def _check_out(self, out: Array, shape: tuple[int, int], dtype: type) -> None:
-        if out.shape != shape or out.dtype != dtype:
-            raise ValueError(
-                f"out must be {np.dtype(dtype)} of shape {shape}, not {out.dtype} of {out.shape}"
-            )
-        if shape[0] and shape[1] > 1 and out.strides[1] != 4:
-            raise ValueError("each row of out must be contiguous")
-        if isinstance(out, np.ndarray) and not out.flags.writeable:
-            raise ValueError("out is read-only")
-
-
-def _as_matrix(X: Any, to_host: bool) -> Any:
-    if not is_on_gpu(X) or to_host:
-        if hasattr(X, "toarray"):
-            raise TypeError("the evaluator needs dense data: pass X.toarray()")
-        X = _to_host(X)
-        if X.dtype == object:
-            X = X.astype(np.float64)
-        if X.dtype.kind not in "biuf":
-            raise ValueError(f"X must hold real numbers, not {X.dtype}")
-    if len(X.shape) != 2 or 0 in X.shape:
-        raise ValueError(f"X must have shape (points, features) and not be empty: {tuple(X.shape)}")
-    return X
 
 
 def relative_weights(weights: np.ndarray) -> np.ndarray:
@@ -293,14 +259,6 @@ def _error_columns(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
     if len(strays := np.flatnonzero(~np.isfinite(columns[:, 0]))):
         raise ValueError(f"targets[{strays[0]}] is missing, infinite or too large for float32")
     return columns
-
-
-def _to_host(values: Any) -> np.ndarray:
-    if isinstance(values, np.ndarray) or not hasattr(values, "__dlpack__"):
-        return np.asarray(values)
-    if is_on_gpu(values):
-        return np.from_dlpack(values, device="cpu")
-    return np.asarray(values) if hasattr(values, "__array__") else np.from_dlpack(values)
 
 
 def _join_digits(sums: np.ndarray) -> np.ndarray:

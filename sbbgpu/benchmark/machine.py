@@ -26,7 +26,7 @@ def describe_machine(n_jobs: int | None) -> dict[str, Any]:
         "gpus": {name: description for name, works, description in describe_cuda() if works},
         "system": platform.platform(),
         "python": platform.python_version(),
-        **{name: versions.get(name) for name in ("numpy", "numba", "sbbgpu")},
+        **{name: versions.get(name) for name in ("numpy", "numba", "llvmlite", "sbbgpu")},
         "commit": _commit(),
         "source": hashlib.sha256(source).hexdigest()[:12],
     }

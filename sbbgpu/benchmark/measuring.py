@@ -32,7 +32,7 @@ def measure_all(devices: Sequence[str], n_jobs: int | None, sizes: Sizes) -> Ite
         yield from _train(preset, devices, n_jobs, sizes, evolved)
     workloads = list(sweeps(sizes))
     for name, programs in evolved.items():
-        workloads += [Workload("evolved", name, programs, n) for n in sizes.points[1::-1]]
+        workloads += [Workload("evolved", name, programs, n) for n in sorted(sizes.points[:2])]
     for workload in workloads:
         for device in devices:
             yield from Trial(workload, device, n_jobs).measure(sizes.seconds)
@@ -58,8 +58,10 @@ def break_even(records: Sequence[Record], device: str) -> int | None:
     sweep = [r for r in records if (r["sweep"], r["operation"]) == ("points", "scores")]
     on_cpu = {r["points"]: r["seconds"] for r in sweep if r["device"] == "cpu"}
     found = None
-    for record in sorted((r for r in sweep if r["device"] == device), key=lambda r: r["points"]):
-        found = found or record["points"] if record["seconds"] < on_cpu[record["points"]] else None
+    for record in sorted((r for r in sweep if r["device"] == device), key=lambda r: -r["points"]):
+        if record["seconds"] >= on_cpu[record["points"]]:
+            break
+        found = record["points"]
     return found
 
 
@@ -67,16 +69,12 @@ class Trial:
     """One workload on one device. Every timed call includes lowering."""
 
     def __init__(self, workload: Workload, device: str, n_jobs: int | None) -> None:
-        self.workload, self.programs, n_programs = (
-            workload,
-            workload.programs,
-            len(workload.programs),
-        )
+        self.workload, self.programs = workload, workload.programs
         self.X, self.labels = problem(workload.n_points, workload.n_features)
         self.evaluator, self.upload_seconds = timed(
             lambda: Evaluator(self.X, device, n_jobs, labels=self.labels)
         )
-        members = np.arange(n_programs, dtype=np.int32)
+        members = np.arange(len(self.programs), dtype=np.int32)
         self.teams = Teams(members, np.bincount(members // _TEAM_SIZE).astype(np.int32))
         self.actions = members % 3
 
@@ -92,8 +90,7 @@ class Trial:
         else:
             is_right = np.array_equal(evaluator.scores(*arguments), cpu.scores(*arguments))
         _require(is_right, evaluator.device, "scores")
-        roots = ~np.arange(len(teams), dtype=np.int32)
-        jobs = Jobs(programs.code, roots, teams.members, teams.starts, self.actions)
+        jobs = Jobs.choices(programs.code, teams, self.actions, None)
         yield self._time("scores", lambda: evaluator.scores(*arguments), jobs, budget)
         if len(programs) * len(self.X) > _MAX_BIDS:
             return

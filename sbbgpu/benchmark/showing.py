@@ -57,7 +57,7 @@ def to_picture(report: dict[str, Any], file_format: str) -> bytes:
     curves[0].set_ylabel("executed instructions a second")
     curves[0].legend()
     machine = report["machine"]
-    names = [f"{machine['cpu']}, {machine['threads']} threads", *machine["gpus"].values()]
+    names = [f"{machine['cpu']}, threads: {machine['threads']}", *machine["gpus"].values()]
     figure.suptitle("; ".join(names))
     figure.savefig(image := io.BytesIO(), format=file_format, dpi=110)
     return image.getvalue()

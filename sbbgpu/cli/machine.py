@@ -23,7 +23,7 @@ def doctor() -> None:
     versions = [f"{name} {metadata.version(name)}" for name in ("sbbgpu", "numpy", "numba")]
     click.echo(", ".join([*versions, f"Python {platform.python_version()}"]))
     sbbgpu.Evaluator([[0.0]], "cpu").bids(sbbgpu.Programs.parse("r0 = exp(x0)"))
-    cpu = ("cpu", True, f"{llvm.get_host_cpu_name()}, {count_threads(None)} threads")
+    cpu = ("cpu", True, f"{llvm.get_host_cpu_name()}, threads: {count_threads(None)}")
     for name, works, description in [cpu, *describe_cuda()]:
         click.echo(f"{name}: {'works' if works else 'unavailable'}. {description}")
 

@@ -134,13 +134,6 @@ def find_effective(program: np.ndarray, positions: np.ndarray) -> int:
     return count
 
 
-@helper
-def differ(a: np.void, b: np.void) -> bool:
-    """Whether two instructions differ in any field."""
-    kind = (a["op"] != b["op"]) | (a["dest"] != b["dest"]) | (a["mode"] != b["mode"])
-    return kind | (a["source"] != b["source"]) | (a["constant"] != b["constant"])
-
-
 @jit
 def strip_introns(code: np.ndarray, target: np.ndarray, positions: np.ndarray) -> int:
     """Copy each row's effective instructions to the front of `target`'s. Return the most in one."""

@@ -90,3 +90,11 @@ def test_only_needed_work_is_left(texts, shared, unshared):
 def test_slots_are_reused():
     program = Programs.parse("r1 = cos(x0); r0 = r0 + r1; r0 = r0 * x1;" * 500)
     assert lower(Jobs.bids(program.code), t.Target(9999, share=False)).n_slots <= 3
+
+
+def test_a_team_that_needs_too_many_slots_is_refused():
+    n = t.MAX_SLOTS + 9
+    teams = Teams(np.r_[np.zeros(n, int), 1 : n + 1], np.r_[np.ones(n, int), n])
+    code = np.zeros((n + 1, 1), Programs.dtype)
+    with pytest.raises(ValueError, match="may defer to at most"):
+        lower(Jobs.choices(code, teams, np.r_[0, ~np.arange(n)], [n]), t.Target(99))

@@ -1,0 +1,45 @@
+"""The CPU's shortcuts, which must not change a bit."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from sbbgpu import Evaluator, Programs
+from sbbgpu.backends.cpu import Cpu
+from sbbgpu.programs.encoding import FEATURE, REGISTER
+from sbbgpu.programs.lowering import Jobs, lower
+from sbbgpu.programs.operators import OPCODES, OPERATORS
+from sbbgpu.programs.tape import Target
+from tests.backends import samples
+from tests.backends.samples import assert_same_bits
+
+COPY = OPCODES["copy"]
+
+
+@pytest.mark.parametrize("start", ["r0 = x0; r1 = x2", "r0 = 1.5; r1 = -3"])
+def test_two_steps_in_one_loop_give_the_bits_of_two_loops(start):
+    head = Programs.parse(start).code[0].tolist()
+    rows = []
+    for first, second in itertools.product(OPERATORS, repeat=2):
+        for dest, source in (0, 1), (1, 0), (0, 0):  # the first's result is r, y, or both
+            steps = [(first, 0, FEATURE, 1, 0.5), (second, dest, REGISTER, source, -0.25)]
+            rows.append([*head, *steps, (COPY, 0, REGISTER, dest, 0)])
+    jobs, cpu = Jobs.bids(np.array(rows, Programs.dtype)), Cpu()
+    awkward = np.random.default_rng(0).choice(samples.awkward_values(), (600, 3))
+    table = cpu.place(np.vstack([samples.points(500)[:, :3], awkward]))
+    bids = np.empty((2, len(rows), 1100), np.float32)
+    for accumulator, out in zip((False, True), bids, strict=True):  # only `PREVIOUS` joins steps
+        cpu.store(lower(jobs, Target(9999, accumulator, share=False)), table, out)
+    assert_same_bits(*bids)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_table_of_many_blocks(order):
+    X = np.random.default_rng(0).normal(size=(600, 500)).astype(np.float32, order)
+    table = Cpu().place(X)
+    assert_same_bits(table[:, :600], X.T)
+    assert not table[:, 600:].any()
+    X[300, 490] = X[301, 0] = np.nan
+    with pytest.raises(ValueError, match=r"X\[300, 490\]"):
+        Evaluator(X, "cpu")
