@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from sbbgpu.backends.cpu_loops import LANES
+from sbbgpu.backends.cpu_vectors import LANES
 from sbbgpu.backends.measures import OFFER_GRAPH, OFFER_INPUTS
 from sbbgpu.programs.llvm import FLOAT, INT, Emitter, switch
 from sbbgpu.programs.operators import OPERATORS

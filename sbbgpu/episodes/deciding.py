@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sbbgpu.backends.cpu import zero_table
-from sbbgpu.backends.cpu_loops import LANES
+from sbbgpu.backends.cpu_vectors import LANES
 from sbbgpu.episodes.auction import FIRST_SLOT, NARROW, SEAT, hold_auction, hold_narrow_auction
 from sbbgpu.episodes.forest import Forest
 from sbbgpu.jit import helper, jit
