@@ -28,7 +28,7 @@ SAMPLE = Path(__file__).parent.parent / "data" / "breast_cancer_train.csv"
 CASES = {
     "tiny": ("pima", "array", "auto"),
     "narrow": ("phoneme", "array", "auto"),
-    "regression": ("california_housing", "array", "auto"),
+    "regression": ("concrete", "array", "auto"),
     "text and gaps": ("adult", "text", "auto"),
     "wide": ("madelon", "array", "auto"),
     "sparse": ("basehock", "sparse", "auto"),
@@ -176,11 +176,12 @@ def commands(folder: Path) -> Iterator[list[str]]:
         "A script that predicts with it": ["-c", PEER_PREDICTS, SAMPLE],
     }
     for title, arguments in runs.items():
-        with tempfile.TemporaryDirectory() as cache:
-            environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-            run = partial(run_python, arguments, cwd=folder, env=environment)
-            first, *later = timeit.repeat(run, number=1, repeat=3)
-        yield [title, f"{first:.2f}", f"{min(later):.2f}"]
+        run = partial(run_python, arguments, cwd=folder)
+        first = ""
+        if title.startswith(("sbbgpu train", "sbbgpu predict")):  # the others compile little
+            run = partial(run, env=os.environ | {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=folder)})
+            first = f"{once(run):.1f}"
+        yield [title, first, f"{min(once(run), once(run)):.2f}"]
 
 
 def show(rows: Iterator[list[str]]) -> None:
