@@ -16,7 +16,7 @@ from sbbgpu.programs.llvm import clean_scalar
 from sbbgpu.programs.lowering import Jobs, lower
 from sbbgpu.programs.tape import Tape
 
-_THREAD_WORK = 1 << 21  # steps x points that repay waking a thread
+_THREAD_WORK = 1 << 19  # steps x points that repay waking a thread
 _TASK_WORK = 1 << 28  # steps x points between chances to notice Ctrl-C
 _COPY_VALUES, _COPY_COLUMNS = 1 << 16, 240  # transposed at once; 256 would crowd the cache sets
 _BLOCK_VALUES = 1 << 16  # of a table that is used while it is still in the cache
@@ -164,7 +164,9 @@ class Cpu:
         """Cut the tape and the points into tasks, and call `work(steps, start, stop)` on each."""
         total = len(tape.steps) * n_points
         n_threads = min(self.n_threads, total // _THREAD_WORK)
-        n_tasks = max(total // _TASK_WORK, min(16 * n_threads, total // _THREAD_WORK))
+        n_tasks = max(n_threads, total // _TASK_WORK)
+        if n_threads > 1:  # smaller tasks even out the threads' loads
+            n_tasks = max(n_tasks, min(16 * n_threads, total // (4 * _THREAD_WORK)))
         if n_tasks <= 1:
             work(tape.steps, 0, n_points)
             return

@@ -111,17 +111,23 @@ def _is_padding(eight: np.ndarray) -> bool:
 
 
 @folded
-def find_effective(program: np.ndarray, positions: np.ndarray) -> int:
-    """Count the instructions that can affect r0, and list them in `positions`, last first.
-
-    The main loop has no branches, because which instructions are introns is unpredictable.
-    """
+def trimmed_length(program: np.ndarray) -> int:
+    """A program's length without most of the padding at its end."""
     length = len(program)
     while length >= 8 and _is_padding(program[length - 8 : length]):
         length -= 8
+    return length
+
+
+@folded
+def find_effective(program: np.ndarray, positions: np.ndarray) -> int:
+    """Count the instructions that can affect r0, and list them in `positions`, last first.
+
+    The loop has no branches, because which instructions are introns is unpredictable.
+    """
     needed = 1  # a bit per register
     count = 0
-    for position in range(length - 1, -1, -1):
+    for position in range(len(program) - 1, -1, -1):
         instruction = program[np.uint64(position)]
         op, dest = np.int64(instruction["op"]) & 63, np.int64(instruction["dest"]) & 63
         bit = np.int64(op != 0) << dest
@@ -132,6 +138,19 @@ def find_effective(program: np.ndarray, positions: np.ndarray) -> int:
         count += effective
         needed = pick(effective, needed ^ bit | read, needed)
     return count
+
+
+@helper
+def seems_to_have_introns(code: np.ndarray, positions: np.ndarray) -> bool:
+    """Judged by four programs. `positions` is scratch for `find_effective`."""
+    for row in range(0, len(code), len(code) // 4 + 1):
+        program = code[row][: trimmed_length(code[row])]
+        n_introns = -find_effective(program, positions)
+        for i in range(len(program)):
+            n_introns += program[i]["op"] != 0
+        if n_introns:
+            return True
+    return False
 
 
 @jit

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sbbgpu.jit import folded, helper, jit
-from sbbgpu.programs.encoding import MAX_REGISTERS, expanded_width
+from sbbgpu.programs.encoding import MAX_REGISTERS, expanded_width, seems_to_have_introns
 from sbbgpu.programs.nodes import N_HASHES, WORDS, ZERO, Graph, add_program, append, constant
 from sbbgpu.programs.slots import UNUSED, assign_slots
 from sbbgpu.programs.tape import CLOSE, EMIT, MAX_SLOTS, NO_SLOT, OFFER, OPEN, STEP, Tape, Target
@@ -104,12 +104,14 @@ def lower_into(
     n_teams, nodes = len(jobs.starts) - 1, steps.view(WORDS)
     seen, registers = np.zeros(N_HASHES, np.uint16), np.empty(2 * MAX_REGISTERS, np.int64)
     positions = np.empty(expanded_width(jobs.code), np.int32)
+    skips_introns = seems_to_have_introns(jobs.code, positions)
     known = np.full((n_teams + len(jobs.code) if n_teams else 0, 2), -1, np.int64)
     stack = np.empty(max(len(jobs.members), len(steps)) + 1, np.int32)  # of teams, then of slots
     segment = count = job = n_slots = np.int64(0)
     segments[0, 0] = segments[0, 1] = 0
     while job < len(jobs.roots):
-        graph, size = Graph(nodes[count:], seen, registers, positions, target.share), np.int64(0)
+        graph = Graph(nodes[count:], seen, registers, positions, target.share, skips_introns)
+        size = np.int64(0)
         while job < len(jobs.roots) and size < target.segment_steps:
             root = np.int64(jobs.roots[job])
             if not _has_room(graph, size):

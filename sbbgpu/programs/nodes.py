@@ -1,4 +1,4 @@
-"""The first pass of lowering: programs to nodes, without introns, constants or repeated work.
+"""The first pass of lowering: programs to nodes, with constants folded and work shared.
 
 A node is a step whose `SLOT` operands hold the index of an earlier node. It is handled as two int64
 words. A reference to a value is one int64, with its kind and field where a step has those of `a`.
@@ -9,7 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from sbbgpu.jit import folded, helper, pick
-from sbbgpu.programs.encoding import MAX_REGISTERS, REGISTER, body_of, find_effective
+from sbbgpu.programs.encoding import (
+    MAX_REGISTERS,
+    REGISTER,
+    body_of,
+    find_effective,
+    trimmed_length,
+)
 from sbbgpu.programs.llvm import apply_operator, clean_scalar
 from sbbgpu.programs.operators import OPCODES, OPERATORS, OWN, READS_K, READS_R
 from sbbgpu.programs.slots import UNUSED
@@ -43,6 +49,7 @@ class Graph(NamedTuple):
     registers: np.ndarray  # a program's, then those of an own operator's body
     positions: np.ndarray  # scratch for `find_effective`
     share: bool
+    skips_introns: bool  # which saves time only if there are some: unused nodes are dropped later
 
 
 @folded
@@ -130,14 +137,18 @@ def _expand(graph: Graph, size: int, own: int, r: int, y: int, k: int) -> tuple[
     return registers[0], size
 
 
-@helper
+@folded
 def add_program(graph: Graph, size: int, program: np.ndarray) -> tuple[int, int]:
     """Add the nodes that the segment lacks. Return the reference to the bid, and the new size."""
-    registers = graph.registers
+    registers, program = graph.registers, program[: trimmed_length(program)]
     _clear(registers)
-    for i in range(find_effective(program, graph.positions) - 1, -1, -1):
-        instruction = program[np.uint32(graph.positions[np.uint64(i)])]
+    count = find_effective(program, graph.positions) if graph.skips_introns else len(program)
+    for i in range(count):
+        position = graph.positions[np.uint64(count - 1 - i)] if graph.skips_introns else i
+        instruction = program[np.uint32(position)]
         op, dest = np.int64(instruction["op"]), np.int64(instruction["dest"])
+        if op == 0:
+            continue
         r, y, k = _operands(instruction, registers)
         if op & OWN:
             registers[dest], size = _expand(graph, size, op, r, y, k)

@@ -98,3 +98,11 @@ def test_a_team_that_needs_too_many_slots_is_refused():
     code = np.zeros((n + 1, 1), Programs.dtype)
     with pytest.raises(ValueError, match="may defer to at most"):
         lower(Jobs.choices(code, teams, np.r_[0, ~np.arange(n)], [n]), t.Target(99))
+
+
+@each_target
+def test_introns_in_a_batch_that_seems_to_have_none(target):
+    code = PROGRAMS.code.copy()
+    code[::2]["op"] = 0  # lowering looks at every 16th
+    tape = lower(Jobs.bids(code), target)
+    np.testing.assert_array_equal(run(tape), reference.bids(Programs(code), X))
