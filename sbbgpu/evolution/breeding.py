@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sbbgpu.evolution.drafts import MAX_MUTATIONS, Draft, open_draft, trace_effective
+from sbbgpu.evolution.drafts import MAX_MUTATIONS, Draft, close_draft, open_draft, trace_effective
 from sbbgpu.evolution.edits import Palette, vary_program
 from sbbgpu.evolution.population import Hosts, Symbionts
 from sbbgpu.evolution.profiles import (
@@ -41,33 +41,30 @@ def _settle(
     elif palette is None:
         length = random_program(rng, program, settings, table, n_points)
     open_draft(draft, symbionts.code[parent] if parent >= 0 else program, length)
-    count = trace_effective(draft, length)
+    trace_effective(draft, length)
     n_attempts = 1 if profiles.is_blank else MAX_MUTATIONS
     for attempt in range(1, n_attempts + 1):
         may_retry = attempt < n_attempts
         if palette is not None:
             home = below(rng, palette.anchors.shape[1])
-            length = vary_program(rng, program, length, program[:0], palette, home, draft.effective)
+            length = vary_program(rng, program, length, program[:0], palette, home, draft.positions)
             open_draft(draft, program, length)
         elif parent >= 0 or attempt > 1:
             spare = width + attempt
             length, is_touched = mutate(rng, draft, length, spare, settings, table, n_points)
             if may_retry and not is_touched:
                 continue
-        count = trace_effective(draft, length)
-        key, n_steps = simplify(profiles, draft.pool, draft.effective, count)
+        trace_effective(draft, length)
+        key, n_steps = simplify(profiles, draft)
         if may_retry and has_known_twin(profiles, key):
             continue
         measure_profile(profiles, symbiont, key, profiles.steps[:n_steps])
         if not find_twin(profiles, symbiont):
             break
     list_profile(profiles, symbiont)
-    code, effective = symbionts.code[symbiont], symbionts.effective[symbiont]
-    for i in range(length):
-        code[i] = draft.pool[draft.order[np.uint64(i + 1)]]
-    for i in range(count):
-        effective[i] = draft.pool[np.uint32(draft.effective[np.uint64(count - 1 - i)])]
-    for i in range(count, symbionts.effective_lengths[symbiont]):
+    effective = symbionts.effective[symbiont]
+    count = close_draft(draft, length, symbionts.code[symbiont], effective)
+    for i in range(count, symbionts.effective_lengths[symbiont]):  # the slot's last program
         effective[np.uint64(i)]["op"] = 0
     symbionts.lengths[symbiont], symbionts.effective_lengths[symbiont] = length, count
 

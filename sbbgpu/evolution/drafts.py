@@ -1,6 +1,6 @@
 """A program under mutation, in a form that is quick to edit.
 
-Its instructions stay in the slots of a pool, and only their order moves. Each slot records the
+Its instructions stay in the slots of a pool, and only their order moves. Each slot notes the
 registers that are needed after it, which tells at once whether an edit can reach the bid.
 """
 
@@ -15,25 +15,29 @@ from sbbgpu.jit import helper, inline, pick
 from sbbgpu.programs.encoding import INSTRUCTION, REGISTER
 from sbbgpu.programs.operators import READS_R
 
-MAX_MUTATIONS = 2000  # of one draft
-_REGISTER_SETS = np.dtype([("writes", "i8"), ("reads", "i8"), ("needed", "i8")])  # a bit each
+MAX_MUTATIONS = 2000  # of one draft; each has a spare slot for its insertion
 _SHORT = 64  # a move of this fixed length is a few vector instructions, and has no branch
+
+# Three sets of registers, with a bit each, and the slot of the next effective instruction, or 0.
+_NOTE = np.dtype([("writes", "i8"), ("reads", "i8"), ("needed", "i8"), ("next", "u8")])
 
 
 class Draft(NamedTuple):
     """The program is `pool[order[1 : length + 1]]`. Slot 0 is empty, and always stands first."""
 
     pool: np.ndarray
-    registers: np.ndarray  # per slot
+    notes: np.ndarray  # per slot
     order: np.ndarray
-    effective: np.ndarray  # the slots that can affect the bid, last first
+    positions: np.ndarray  # scratch for `vary_program`
 
     @classmethod
     def empty(cls, max_length: int) -> "Draft":
         n_slots = 1 + max_length + MAX_MUTATIONS
-        order, effective = np.zeros(max_length + _SHORT + 2, "u2"), np.zeros(max_length + 1, "i4")
         return cls(
-            np.zeros(n_slots, INSTRUCTION), np.zeros(n_slots, _REGISTER_SETS), order, effective
+            np.zeros(n_slots, INSTRUCTION),
+            np.zeros(n_slots, _NOTE),
+            np.zeros(max_length + _SHORT + 2, np.uint16),
+            np.zeros(max_length, np.int32),
         )
 
 
@@ -44,9 +48,8 @@ def move(typing_context: Any, array: Any, target: Any, source: Any, count: Any) 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         items = context.make_array(array)(context, builder, arguments[0]).data
         ends = [builder.gep(items, [index]) for index in arguments[1:3]]
-        cgutils.raw_memmove(
-            builder, *ends, arguments[3], context.get_abi_sizeof(items.type.pointee)
-        )
+        itemsize = context.get_abi_sizeof(items.type.pointee)
+        cgutils.raw_memmove(builder, *ends, arguments[3], itemsize)
         return context.get_dummy_value()
 
     return types.void(array, types.int64, types.int64, types.int64), generate
@@ -62,31 +65,42 @@ def shift(order: np.ndarray, length: int, target: int, source: int) -> None:
 
 
 @helper
-def note_registers(instruction: np.void, registers: np.void) -> None:
+def note_registers(instruction: np.void, note: np.void) -> None:
     writes = 1 << (np.int64(instruction["dest"]) & 63)
     reads = np.int64(instruction["mode"] == REGISTER) << (instruction["source"] & 63)
-    registers["writes"] = writes
-    registers["reads"] = reads | writes * ((READS_R >> (instruction["op"] & 63)) & 1)
+    note["writes"] = writes
+    note["reads"] = reads | writes * ((READS_R >> (instruction["op"] & 63)) & 1)
 
 
 @inline
 def open_draft(draft: Draft, program: np.ndarray, length: int) -> None:
-    """Begin with `program[:length]`, which may lie in `pool[1:]` already."""
+    """Begin with `program[:length]`, which may lie in `pool[1:]` already. It needs tracing."""
     for i in range(length):
         slot = np.uint64(i + 1)
         draft.pool[slot], draft.order[slot] = program[i], slot
-        note_registers(program[i], draft.registers[slot])
+        note_registers(program[i], draft.notes[slot])
 
 
 @inline
-def trace_effective(draft: Draft, length: int) -> int:
-    """Bring `effective` and the needed registers up to date. Count the effective instructions."""
-    needed, count = 1, 0
+def trace_effective(draft: Draft, length: int) -> None:
+    """Bring each note's `needed` and `next` up to date (algorithm 3.6), without branches."""
+    needed, following = 1, 0
     for position in range(length, -1, -1):
         slot = draft.order[np.uint64(position)]
-        registers = draft.registers[slot]
-        registers["needed"], draft.effective[np.uint64(count)] = needed, slot
-        is_effective = needed & registers["writes"] != 0
-        count += is_effective
-        needed = pick(is_effective, needed ^ registers["writes"] | registers["reads"], needed)
+        note = draft.notes[slot]
+        note["needed"], note["next"] = needed, following
+        is_effective = needed & note["writes"] != 0
+        following = pick(is_effective, slot, following)
+        needed = pick(is_effective, needed ^ note["writes"] | note["reads"], needed)
+
+
+@inline
+def close_draft(draft: Draft, length: int, code: np.ndarray, effective: np.ndarray) -> int:
+    """Write out a traced program, with and without its introns. Return the length without."""
+    for i in range(length):
+        code[i] = draft.pool[draft.order[np.uint64(i + 1)]]
+    count, slot = 0, draft.notes[0]["next"]
+    while slot:
+        effective[np.uint64(count)] = draft.pool[slot]
+        count, slot = count + 1, draft.notes[slot]["next"]
     return count

@@ -10,6 +10,7 @@ import numpy as np
 
 from sbbgpu.backends.cpu import Cpu
 from sbbgpu.backends.cpu_direct import REGISTER_ROWS, run_program
+from sbbgpu.evolution.drafts import Draft
 from sbbgpu.evolution.random import high_product
 from sbbgpu.jit import entry, helper, inline, pick
 from sbbgpu.programs.encoding import CONSTANT, FEATURE, INSTRUCTION, MAX_REGISTERS
@@ -67,7 +68,7 @@ class Profiles(NamedTuple):
             np.zeros(capacity, np.int32),
             np.zeros(capacity, np.int64),
             np.array([0] * MAX_REGISTERS + feature_keys, np.int64),
-            np.zeros(max_length + 1, INSTRUCTION),
+            np.zeros(max_length, INSTRUCTION),
             np.full(_N_MEMOS, np.array((_NO_KEY, 0, _NO_KEY), _MEMO)),
         )
 
@@ -83,18 +84,17 @@ def _combine(op: int, r: int, y: int, k: int) -> int:
 
 
 @inline
-def simplify(
-    profiles: Profiles, pool: np.ndarray, slots: np.ndarray, count: int
-) -> tuple[int, int]:
-    """Return the key of a program's bids, and how many instructions it leaves in `steps`.
+def simplify(profiles: Profiles, draft: Draft) -> tuple[int, int]:
+    """Return the key of a traced draft's bids, and how many instructions it leaves in `steps`.
 
-    The program is `pool[slots[:count]]`, last first. Instructions that change nothing are dropped.
+    Those are the effective ones, less any that change nothing on the profile's points.
     """
     keys, n_steps = profiles.operand_keys, 0
     for register in range(MAX_REGISTERS):
         keys[register] = 0
-    for i in range(count - 1, -1, -1):
-        instruction = pool[np.uint32(slots[np.uint64(i)])]
+    slot = draft.notes[0]["next"]
+    while slot:
+        instruction, slot = draft.pool[slot], draft.notes[slot]["next"]
         op, mode = np.int64(instruction["op"]), instruction["mode"]
         dest, k = instruction["dest"], np.int64(np.float32(instruction["constant"]).view(np.uint32))
         source = np.uint64(instruction["source"] + MAX_REGISTERS * (mode == FEATURE))

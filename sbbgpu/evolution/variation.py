@@ -161,18 +161,18 @@ def mutate(
     Return the new length, and whether the effective code may have changed. If so, it must be
     traced again.
     """
-    pool, registers, order, touched = draft.pool, draft.registers, draft.order, 0
+    pool, notes, order, touched = draft.pool, draft.notes, draft.order, 0
     if length > 1 and happens(rng, settings.p_delete):
         position = 1 + below(rng, length)
-        old = registers[order[np.uint64(position)]]
+        old = notes[order[np.uint64(position)]]
         touched |= old["needed"] & old["writes"]
         shift(order, length, position, position + 1)
         length -= 1
 
     if length < settings.max_program_length and (length == 0 or happens(rng, settings.p_insert)):
         position, slot = 1 + below(rng, length + 1), np.uint64(spare)
-        new = registers[slot]
-        new["needed"] = registers[order[np.uint64(position - 1)]]["needed"]
+        new = notes[slot]
+        new["needed"] = notes[order[np.uint64(position - 1)]]["needed"]
         shift(order, length, position + 1, position)
         order[np.uint64(position)] = slot
         _randomise(rng, pool[slot], settings, table, n_points)
@@ -182,7 +182,7 @@ def mutate(
 
     if happens(rng, settings.p_mutate):
         slot = order[np.uint64(1 + below(rng, length))]
-        flipped, wrote = registers[slot], registers[slot]["writes"]
+        flipped, wrote = notes[slot], notes[slot]["writes"]
         _flip_bit(rng, pool[slot], settings, table, n_points)
         note_registers(pool[slot], flipped)
         touched |= flipped["needed"] & (wrote | flipped["writes"])
@@ -190,7 +190,7 @@ def mutate(
     if length > 1 and happens(rng, settings.p_swap):
         first, second = two_of(rng, length)
         i, j = np.uint64(1 + first), np.uint64(1 + second)
-        a, b = registers[order[i]], registers[order[j]]
+        a, b = notes[order[i]], notes[order[j]]
         order[i], order[j] = order[j], order[i]
         a["needed"], b["needed"] = b["needed"], a["needed"]
         touched |= (a["needed"] | b["needed"]) & (a["writes"] | b["writes"])

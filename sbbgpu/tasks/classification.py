@@ -13,6 +13,7 @@ from sbbgpu.evolution.population import Hosts, Symbionts
 from sbbgpu.evolution.random import below
 from sbbgpu.jit import entry, jit
 from sbbgpu.programs.hierarchy import Hierarchy
+from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.teams import as_indices
 from sbbgpu.tasks.board import Board, hold_auctions
 
@@ -152,6 +153,9 @@ class _Sample(Arena):
         self.urn = task.urn()
         self.urn.is_drawn[drawn] = True
         np.subtract.at(self.urn.n_left, task.labels[drawn], 1)
+        if below:
+            jobs = Jobs.choices(below.programs.code, below.teams, below.actions, below.roots)
+            self.tape_below = self.backend.lower(jobs)
         self.board: Board | None = None
         self.news: Board | None = None  # a board of just the new points
 
@@ -207,7 +211,6 @@ class _Sample(Arena):
             return
         predictions = np.arange(task.n_actions)[:, None]
         if below is not None:
-            predictions = Evaluator(task.X[rows], task.device, task.n_jobs).choices(
-                below.programs, below.teams, below.actions, roots=below.roots
-            )
+            predictions = np.empty((len(payoffs), len(rows)), np.int32)
+            self.backend.store(self.tape_below, self.backend.place(task.X[rows]), predictions)
         payoffs[:, : len(rows)] = predictions if task.fitness else predictions == task.labels[rows]

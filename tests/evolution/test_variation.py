@@ -31,8 +31,8 @@ def walk(rng, settings, profiles, draft, code, steps, notes):
             code[row, i] = draft.pool[draft.order[i + 1]]
         notes[row, 0] = is_touched
         if is_touched:
-            count = trace_effective(draft, length)
-            notes[row, 1], n_steps = simplify(profiles, draft.pool, draft.effective, count)
+            trace_effective(draft, length)
+            notes[row, 1], n_steps = simplify(profiles, draft)
             for i in range(n_steps):
                 steps[row, i] = profiles.steps[i]
 
