@@ -3,6 +3,7 @@
 All arrays are CPU tables for the same number of points.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,23 @@ from sbbgpu.backends.cpu_vectors import LANES
 from sbbgpu.backends.measures import OFFER_GRAPH, OFFER_INPUTS
 from sbbgpu.jit import helper, inline, pick
 from sbbgpu.programs.encoding import CONSTANT, MAX_REGISTERS, REGISTER, body_of, expanded_width
-from sbbgpu.programs.llvm import INT, Emitter, clean_scalar, switch
+from sbbgpu.programs.llvm import INT, Emitter, clean_scalar
 from sbbgpu.programs.lowering import Jobs, lower_into
-from sbbgpu.programs.operators import OPERATORS, OWN, OWN_K, OWN_R, OWN_Y
+from sbbgpu.programs.operators import OPERATORS, OWN, OWN_K, OWN_R, OWN_Y, Operator
 from sbbgpu.programs.tape import STEP
 
 _BLANK, _SPARE, _BANK = range(MAX_REGISTERS, MAX_REGISTERS + 3)  # the rows after the registers
 REGISTER_ROWS = 2 * _BANK  # the second bank serves the bodies of own operators
+
+
+def _each_operator(b: ir.IRBuilder, op: Any, opcodes: list[int]) -> Iterator[Operator]:
+    """Yield each operator inside its branch. Unlike a tree of tests, a chain mispredicts once."""
+    if opcodes:
+        with b.if_else(b.icmp_signed("<=", op, op.type(opcodes[0]))) as (this, later):
+            with this:
+                yield OPERATORS[opcodes[0]]
+            with later:
+                yield from _each_operator(b, op, opcodes[1:])
 
 
 @intrinsic
@@ -36,7 +47,7 @@ def _operate(typing_context: Any, op: Any, dest: Any, r: Any, y: Any, k: Any, si
     def generate(context: Any, b: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
         op, *addresses, k, size = arguments
         emitter, step = Emitter(context, b, LANES), size.type(4 * LANES)
-        for operator in switch(b, op, OPERATORS):
+        for operator in _each_operator(b, op, sorted(OPERATORS)):
             with cgutils.for_range_slice(b, size.type(0), size, step) as (offset, _):
                 dest, r, y = (
                     b.inttoptr(b.add(at, offset), emitter.float.as_pointer()) for at in addresses

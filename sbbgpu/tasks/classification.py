@@ -176,16 +176,8 @@ class _Sample(Arena):
         if len(new):
             self.news.bid(symbionts, older, rows := self.points[new])
             self._pay(self.news.payoffs, rows)
-        self.picks = hold_auctions(
-            *hosts,
-            symbionts.actions,
-            children,
-            older,
-            new,
-            self.news.table,
-            self.board.table,
-            self.picks,
-        )
+        tables = self.news.table, self.board.table, self.picks
+        self.picks = hold_auctions(*hosts, symbionts.actions, children, older, new, *tables)
         if self.task.fitness is None:
             return self.picks
         return (self.picks == self.task.labels[self.points]).astype(np.float32)
