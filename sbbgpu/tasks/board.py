@@ -6,12 +6,13 @@ from sbbgpu.backends.backend import Backend
 from sbbgpu.backends.cpu import zero_table
 from sbbgpu.backends.cpu_direct import REGISTER_ROWS, run_auction, run_program
 from sbbgpu.evolution.population import Symbionts
-from sbbgpu.jit import entry, helper, jit, pick
+from sbbgpu.jit import entry, helper, inline, jit, pick
 from sbbgpu.programs.encoding import FEATURE
 from sbbgpu.programs.llvm import clean_scalar
 from sbbgpu.programs.lowering import Jobs
 
 _DIRECT_POINTS = 256  # up to here, lowering costs more than it saves
+_FEW_FEATURES = 64  # of more, only those that some program reads are fetched
 
 
 class Board:
@@ -42,6 +43,12 @@ class Board:
         self.table[bidders, : len(rows)] = bids
 
 
+@inline
+def _place(features: np.ndarray, X: np.ndarray, rows: np.ndarray, column: int) -> None:
+    for i in range(len(rows)):
+        features[np.uint64(column), i] = clean_scalar(X[np.uint64(rows[i]), np.uint64(column)])
+
+
 @entry
 def _bid_directly(
     bids: np.ndarray,
@@ -55,17 +62,19 @@ def _bid_directly(
     registers: np.ndarray,
 ) -> None:
     """Fill `bids[bidders]` from the `rows` of `X`, without lowering. The rest is scratch."""
-    for column in range(len(is_placed)):  # wide data has many features that none reads
+    is_wide = X.shape[1] > _FEW_FEATURES
+    for column in range(X.shape[1]):
         is_placed[column] = False
+        if not is_wide:
+            _place(features, X, rows, column)
     for i in range(len(bidders)):
         bidder = np.uint64(bidders[i])
         program = code[bidder, : lengths[bidder]]
-        for k in range(len(program)):
-            feature = np.uint64(pick(program[k]["mode"] == FEATURE, program[k]["source"], 0))
+        for k in range(len(program) if is_wide else 0):
+            feature = pick(program[k]["mode"] == FEATURE, program[k]["source"], 0)
             if not is_placed[feature]:
                 is_placed[feature] = True
-                for j in range(len(rows)):
-                    features[feature, j] = clean_scalar(X[np.uint64(rows[j]), feature])
+                _place(features, X, rows, feature)
         run_program(program, features, registers)
         for j in range(bids.shape[1]):
             bids[bidder, j] = registers[0, j]
