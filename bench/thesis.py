@@ -32,7 +32,7 @@ def main(folder: Path, seeds: int) -> None:
         (_, low, _), (seconds, score, size), (_, high, _) = np.percentile(
             runs, [25, 50, 75], axis=0
         )
-        print(f"| {name} | {seconds:.2f} | {score:.3f} | {low:.3f} to {high:.3f} | {size:.0f} |")
+        print(f"| {name} | {seconds:.3f} | {score:.3f} | {low:.3f} to {high:.3f} | {size:.0f} |")
 
 
 if __name__ == "__main__":
