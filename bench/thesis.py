@@ -1,4 +1,4 @@
-"""The thesis preset's speed and accuracy: `python -m bench.thesis DATA_FOLDER`."""
+"""The thesis preset's speed and accuracy: `python -m bench.thesis DATA_FOLDER [SETS]`."""
 
 import time
 from pathlib import Path
@@ -7,18 +7,19 @@ import click
 import numpy as np
 from sklearn.metrics import balanced_accuracy_score
 
-from bench.datasets import load_split
+from bench.datasets import CLASSIFICATION, load_split
 from sbbgpu import SBBClassifier
 
 
 @click.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("sets", nargs=-1, type=click.Choice(CLASSIFICATION))
 @click.option("--seeds", default=15, show_default=True)
-def main(folder: Path, seeds: int) -> None:
+def main(folder: Path, sets: tuple[str, ...], seeds: int) -> None:
     """Time whole one-core fits of 1,000 generations, and score them on the test rows."""
     print("| Set | Median seconds | Median balanced accuracy | Quartiles | Median instructions |")
     print("|---|---|---|---|---|")
-    for name in ("thyroid", "shuttle"):
+    for name in sets or ("thyroid", "shuttle"):
         X, X_test, y, y_test = load_split(folder, name)
         SBBClassifier(preset="thesis", n_generations=2).fit(X, y)  # loads the compiled code
         runs = []

@@ -16,7 +16,7 @@ from sbbgpu.programs.encoding import INSTRUCTION, REGISTER
 from sbbgpu.programs.operators import READS_R
 
 MAX_MUTATIONS = 2000  # of one draft; each has a spare slot for its insertion
-_SHORT = 64  # a move of this fixed length is a few vector instructions, and has no branch
+_SHORT = 48  # a move of this fixed length takes three vectors, and no branch
 
 # Three sets of registers, with a bit each, and the slot of the next effective instruction, or 0.
 _NOTE = np.dtype([("writes", "i8"), ("reads", "i8"), ("needed", "i8"), ("next", "u8")])

@@ -22,8 +22,7 @@ _N_BUCKETS = 8192  # fewer than 1 / _TOLERANCE, so duplicates are at most a buck
 _EXP = OPCODES["exp"]
 _N_MEMOS = 2048
 _MEMO = np.dtype([("key", "i8"), ("twin", "i8"), ("twin_key", "i8")])
-_UNLISTED = -2
-_NO_KEY = -1
+_UNLISTED, _NO_KEY = -2, -1
 
 _GIVES_Y = opcode_set(lambda operator: operator.if_r_zero == "y")
 _GIVES_R = opcode_set(lambda operator: operator.if_y_zero == "r")

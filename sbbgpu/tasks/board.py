@@ -64,7 +64,7 @@ def _bid_directly(
     """Fill `bids[bidders]` from the `rows` of `X`, without lowering. The rest is scratch."""
     is_wide = X.shape[1] > _FEW_FEATURES
     for column in range(X.shape[1]):
-        is_placed[column] = False
+        is_placed[column] = not is_wide
         if not is_wide:
             _place(features, X, rows, column)
     for i in range(len(bidders)):

@@ -163,9 +163,13 @@ def test_points_are_balanced_and_never_repeated(n_rare):
     assert seen >= set(range(n_rare)) and len(seen) > 2500
 
 
-@pytest.mark.parametrize(("n_below", "n_points"), [(0, 48), (0, 400), (1, 48), (2, 48)])
-def test_auctions_on_stored_bids_equal_the_evaluator(n_below, n_points):
-    task, below = make_task(), None
+@pytest.mark.parametrize(
+    ("n_below", "n_points", "n_copies"),
+    [(0, 48, 1), (0, 400, 1), (0, 48, 70), (1, 48, 1), (2, 48, 1)],
+)
+def test_auctions_on_stored_bids_equal_the_evaluator(n_below, n_points, n_copies):
+    data = np.hstack([np.roll(X, shift, axis=0) for shift in range(n_copies)])
+    task, below = make_task(data), None
     for _ in range(n_below):
         level = make_level(task, below)
         list(generations(level, 5))
@@ -173,7 +177,7 @@ def test_auctions_on_stored_bids_equal_the_evaluator(n_below, n_points):
     level = make_level(task, below, n_points=n_points)
     for outcomes, played, rows in generations(level, 25):
         programs, teams = programs_of(level.symbionts), teams_of(played)
-        evaluator = Evaluator(X[rows], "cpu")
+        evaluator = Evaluator(data[rows], "cpu")
         h = Hierarchy(
             programs, Teams.of(teams, len(programs)), level.symbionts.actions, np.arange(30)
         )
