@@ -25,7 +25,7 @@ class Arena:
         """Return finite float32 (hosts, points) outcomes, and mark winners in `has_won`.
 
         `fresh` and `children` list the symbionts and the hosts that are new since the last call.
-        On an arena's first call, everything is new.
+        On an arena's first call, everything is new. The next call may overwrite the outcomes.
         """
         raise NotImplementedError
 

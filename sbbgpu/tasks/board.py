@@ -97,20 +97,20 @@ def hold_auctions(
     new: np.ndarray,
     news: np.ndarray,
     table: np.ndarray,
-    last_picks: np.ndarray,
-) -> np.ndarray:
-    """Mark the winners, and return each host's picks: per point, the payoff of the winning action.
+    picks: np.ndarray,
+) -> None:
+    """Mark the winners, and update `picks`: per host and point, the winning action's payoff.
 
     `news` is a board's table of just the `new` points, with the payoffs and the bids of the `older`
     symbionts, which `table` takes over. The hosts that are not `children` play only there: their
     other picks stand, since pruning takes members that never won.
     """
-    n_slots, n_points = len(actions), last_picks.shape[1]
+    n_slots, n_points = len(actions), picks.shape[1]
     for i in range(len(older)):
         _spread(news[older[i]], table[older[i]], new)
     for row in range(n_slots, len(table)):
         _spread(news[row], table[row], new)
-    picks, is_child = last_picks.copy(), np.zeros(len(sizes), np.bool_)
+    is_child = np.zeros(len(sizes), np.bool_)
     for i in range(len(children)):
         is_child[children[i]] = True
     won, seats = np.empty(table.shape[1], np.float32), np.empty(table.shape[1], np.uint32)
@@ -128,4 +128,3 @@ def hold_auctions(
             _spread(won, picks[host], new)
         for point in range(n_points if is_child[host] else len(new)):
             has_won[host, seats[point]] = True
-    return picks

@@ -177,7 +177,7 @@ class _Sample(Arena):
             self.news.bid(symbionts, older, rows := self.points[new])
             self._pay(self.news.payoffs, rows)
         tables = self.news.table, self.board.table, self.picks
-        self.picks = hold_auctions(*hosts, symbionts.actions, children, older, new, *tables)
+        hold_auctions(*hosts, symbionts.actions, children, older, new, *tables)
         if self.task.fitness is None:
             return self.picks
         return (self.picks == self.task.labels[self.points]).astype(np.float32)
