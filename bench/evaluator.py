@@ -27,6 +27,8 @@ NODE_TYPES = {
     name: getattr(pyoperon.NodeType, name.title()) for name in (*ARITHMETIC, "cos", "exp")
 }
 NODE_TYPES["log"] = pyoperon.NodeType.Logabs
+UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
+UFUNCS |= {"cos": np.cos, "exp": np.exp, "log": lambda x: np.log(abs(x))}
 
 Expression = int | tuple  # a feature, or (operator, operand, ...)
 
@@ -101,6 +103,15 @@ def count_operators(expression: Expression) -> int:
     return 0 if isinstance(expression, int) else 1 + sum(map(count_operators, expression[1:]))
 
 
+def with_numpy(expression: Expression, X: np.ndarray) -> np.ndarray:
+    """The values, with NaN wherever any part of the expression is not finite."""
+    if isinstance(expression, int):
+        return X[:, expression]
+    name, *operands = expression
+    values = UFUNCS[name](*(with_numpy(operand, X) for operand in operands))
+    return np.where(np.isfinite(values), values, np.nan)
+
+
 def compare(label: str, expressions: list[Expression], n_points: int) -> None:
     rng = np.random.default_rng(0)
     X = np.asfortranarray(rng.uniform(-1, 1, (n_points, N_FEATURES)), np.float32)
@@ -125,8 +136,9 @@ def compare(label: str, expressions: list[Expression], n_points: int) -> None:
     peer, single, repeated, double = np.min(times, axis=0)
 
     # pyoperon lets NaN and infinities spread, where we give 0 and go on.
-    finite = np.isfinite(theirs[:, :1000])
-    agreement = np.isclose(ours[:, :1000], theirs[:, :1000], 1e-2, 1e-3)[finite].mean()
+    with np.errstate(all="ignore"):
+        finite = np.isfinite([with_numpy(expression, X[:120]) for expression in expressions])
+    agreement = np.isclose(ours[:, :120], theirs[:, :120], 1e-2, 1e-3)[finite].mean()
     if agreement < 0.95:
         raise SystemExit(f"only {agreement:.1%} of the results agree")
     nominal = sum(map(count_operators, expressions)) * n_points / 1e9

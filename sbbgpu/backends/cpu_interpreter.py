@@ -38,7 +38,7 @@ TILE = 1024  # points; a slot is then 4 KiB, so the busy ones stay in L1
 
 _SLOT_VALUES = 1 << 20  # tiles shrink to keep all slots together below this
 _WIDE = 64  # a tile of more features does not stay in L2
-_BURST = 8 * CACHE_LINE  # bytes of the next output row that each step prefetches
+_BURST = 16 * CACHE_LINE  # bytes of the next output row that each step prefetches
 
 
 class _Rows(NamedTuple):
