@@ -10,7 +10,7 @@ import argparse
 import functools
 import operator
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyoperon
@@ -27,8 +27,8 @@ NODE_TYPES = {
     name: getattr(pyoperon.NodeType, name.title()) for name in (*ARITHMETIC, "cos", "exp")
 }
 NODE_TYPES["log"] = pyoperon.NodeType.Logabs
-UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
-UFUNCS |= {"cos": np.cos, "exp": np.exp, "log": lambda x: np.log(abs(x))}
+UFUNCS: dict[str, Callable] = {"cos": np.cos, "exp": np.exp, "log": lambda x: np.log(abs(x))}
+UFUNCS |= {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
 
 Expression = int | tuple  # a feature, or (operator, operand, ...)
 

@@ -9,7 +9,7 @@ from sbbgpu.backends.backend import Fill, not_finite
 from sbbgpu.backends.cpu_interpreter import TARGET, TILE, interpret
 from sbbgpu.backends.cpu_loops import CACHE_LINE, CONVERT, COPY
 from sbbgpu.backends.cpu_vectors import LANES
-from sbbgpu.backends.measures import MEASURES, Measure, Outcome
+from sbbgpu.backends.measures import BLOCK, MEASURES, Measure, Outcome
 from sbbgpu.backends.threads import run_all
 from sbbgpu.jit import inline, jit
 from sbbgpu.programs.llvm import clean_scalar
@@ -170,10 +170,12 @@ class Cpu:
         if n_tasks <= 1:
             work(tape.steps, 0, n_points)
             return
-        n_tiles, n_segments = -(-n_points // TILE), len(tape.segments) - 1
-        n_ranges = min(n_tasks, n_tiles)
+        n_segments = len(tape.segments) - 1
+        grain = TILE if n_points * n_segments >= TILE * n_threads else 2 * BLOCK  # in points
+        n_grains = -(-n_points // grain)
+        n_ranges = min(n_tasks, n_grains, max(n_threads, -(-n_points // TILE)))
         n_parts = min(-(-n_tasks // n_ranges), n_segments)
-        points = [min(n_points, i * n_tiles // n_ranges * TILE) for i in range(n_ranges + 1)]
+        points = [min(n_points, i * n_grains // n_ranges * grain) for i in range(n_ranges + 1)]
         cuts = [tape.segments[i * n_segments // n_parts, 0] for i in range(n_parts + 1)]
         tasks = [
             (tape.steps[cuts[j] : cuts[j + 1]], points[i], points[i + 1])

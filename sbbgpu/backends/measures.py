@@ -85,8 +85,8 @@ MOMENTS = Measure("moments", ("slope", "curvature"), _moments)
 
 
 def _total(value: Value, weight: Operand) -> list[tuple[Operand, Operand]]:
-    whole = fma(value, weight, ROUNDER) - ROUNDER
-    return [(value, weight), (fma(value, weight, 0.0 - whole), float(TERM_LIMIT))]
+    minus_whole = ROUNDER - fma(value, weight, ROUNDER)
+    return [(value, weight), (fma(value, weight, minus_whole), float(TERM_LIMIT))]
 
 
 # The weighted sum of the values, as a whole part and a fraction in units of 1 / TERM_LIMIT.

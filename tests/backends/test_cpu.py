@@ -43,3 +43,11 @@ def test_a_table_of_many_blocks(order):
     X[300, 490] = X[301, 0] = np.nan
     with pytest.raises(ValueError, match=r"X\[300, 490\]"):
         Evaluator(X, "cpu")
+
+
+@pytest.mark.parametrize("n_points", [700, 5000])
+def test_threads_change_no_bit(n_points):
+    X, programs = samples.points(n_points), samples.programs(2000)
+    one, many = (Evaluator(X, "cpu", n_jobs, targets=X[:, 0]) for n_jobs in (1, 4))
+    assert_same_bits(many.bids(programs), one.bids(programs))
+    assert_same_bits(many.squared_errors(programs), one.squared_errors(programs))
