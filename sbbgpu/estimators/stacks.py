@@ -6,6 +6,7 @@ from sbbgpu.estimators.seeds import add_seeds
 from sbbgpu.evolution.front import carry_over, make_front
 from sbbgpu.evolution.journal import Journal
 from sbbgpu.evolution.learner import Learner
+from sbbgpu.evolution.planning import LARGE_ROWS
 from sbbgpu.evolution.settings import AutoSettings, make_settings
 from sbbgpu.evolution.stages import grow
 from sbbgpu.models.census import take_census
@@ -46,7 +47,8 @@ class StackSBB(BaseSBB):
         sample = Sample(*training[:4])
         supply = training.data.supply(sample, self.columns_, features, rates, self._encode_targets)
 
-        journal, checkpoint, is_finished = Journal(), training.checkpoint, False
+        journal = Journal(is_deep_first=supply.n_rows >= LARGE_ROWS)
+        checkpoint, is_finished = training.checkpoint, False
         if checkpoint.state:
             journal.restore(*checkpoint.state, len(features))
 

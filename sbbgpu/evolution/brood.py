@@ -1,6 +1,7 @@
 """The programs that compete for one seat: a few parents, and a generation of their children."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from sbbgpu.programs.encoding import FEATURE
 from sbbgpu.programs.lowering import Jobs, read_only
 
 N_PARENTS = 8
+_LONG_GENERATION = 1 << 20  # programs x points, beside which a call from Python is free
 _MOMENTS, _N_TERMS = MEASURES.index(MOMENTS), len(MOMENTS.graph)
 
 
@@ -24,9 +26,19 @@ class Worth(NamedTuple):
     slope: float  # this and `curvature` are totals over the sample
     curvature: float
     ridge: float
-    price: float
+    nat: float  # the gain that one nat of loss comes to
+    price: float  # in nats per instruction
     thrift: float
     any_sign: bool  # whether the scale may be negative
+
+
+class Trial(NamedTuple):
+    """A sample that programs are scored on, and how many of them it keeps."""
+
+    table: Array
+    columns: Array
+    worth: Worth
+    n_kept: int
 
 
 class Brood(NamedTuple):
@@ -35,7 +47,7 @@ class Brood(NamedTuple):
     homes: np.ndarray
     gains: np.ndarray
     palette: Palette
-    fees: np.ndarray  # per feature, paid by each instruction that reads it
+    fees: np.ndarray  # nats per feature, paid by each instruction that reads it
 
 
 @helper
@@ -57,22 +69,28 @@ def gains_of(sums: np.ndarray, worth: Worth) -> np.ndarray:
 
 
 @jit
-def _select(brood: Brood, sums: np.ndarray, worth: Worth) -> int:
-    """Score the last programs, and move the fittest of distinct gain to the front. Count those."""
+def _select(
+    brood: Brood, sums: np.ndarray, worth: Worth, first: int, start: int, count: int
+) -> int:
+    """Score the programs from `first` on, and rank them with those from `start` on.
+
+    Up to `count` of the fittest, each of distinct gain, move to `start`. Returns where they end.
+    """
     code, lengths, homes, gains = brood.code, brood.lengths, brood.homes, brood.gains
-    for i in range(len(sums)):
-        gains[len(code) - len(sums) + i] = _gain(sums[i], worth)
-    fitness = np.empty(len(code))
-    for i in range(len(code)):
-        fitness[i] = gains[i] / (1 + worth.thrift * lengths[i]) - worth.price * lengths[i]
+    stop = first + len(sums)
+    for i in range(first, stop):
+        gains[i] = _gain(sums[i - first], worth)
+    fitness, price = np.empty(stop), worth.price * worth.nat
+    for i in range(start, stop):
+        fitness[i] = gains[i] / (1 + worth.thrift * lengths[i]) - price * lengths[i]
         for j in range(lengths[i]):
             if code[i, j]["mode"] == FEATURE:
-                fitness[i] -= brood.fees[code[i, j]["source"]]
-    words = code.view(np.uint32)
-    for place in range(N_PARENTS):
+                fitness[i] -= brood.fees[code[i, j]["source"]] * worth.nat
+    words, end = code.view(np.uint32), min(start + count, stop)
+    for place in range(start, end):
         best = place
-        for i in range(place, len(code)):
-            if place and gains[i] == gains[place - 1]:
+        for i in range(place, stop):
+            if place > start and gains[i] == gains[place - 1]:
                 fitness[i] = -np.inf
             best = i if fitness[i] > fitness[best] else best
         if fitness[best] == -np.inf:
@@ -83,35 +101,41 @@ def _select(brood: Brood, sums: np.ndarray, worth: Worth) -> int:
         homes[place], homes[best] = homes[best], homes[place]
         gains[place], gains[best] = gains[best], gains[place]
         fitness[place], fitness[best] = fitness[best], fitness[place]
-    return N_PARENTS
+    return end
 
 
 def _generations(
     rng: np.ndarray,
     brood: Brood,
     jobs: Jobs,
-    worth: Worth,
+    trials: tuple[Trial, Trial],
     n_parents: int,
-    count: int,
-    table: Array,
-    columns: Array,
+    first: int,
+    stop: int,
     score: Callable[..., np.ndarray],
-) -> int:
-    """Evolve the brood, and return the summed lengths of each generation's best program."""
-    code, n_scored, total = brood.code, 0, 0
-    for generation in range(count):
+) -> tuple[int, int]:
+    """Evolve some generations. Returns the parents left, and the summed lengths of the best."""
+    code, total = brood.code, 0
+    for generation in range(first, stop):
         p_fresh = 0.6 if generation < 2 else 0.0
         breed_edits(rng, code, brood.lengths, brood.homes, n_parents, brood.palette, p_fresh)
-        unscored = Jobs(jobs.code, jobs.roots[n_scored:], jobs.members, jobs.starts, jobs.actions)
-        n_parents = n_scored = _select(brood, score(unscored, table, columns), worth)
+        n_scored, end = n_parents if generation else 0, len(code)
+        for is_final in range(2):
+            table, columns, worth, n_kept = trials[is_final]
+            if n_kept:
+                roots = jobs.roots[n_scored:end]
+                unscored = Jobs(jobs.code, roots, jobs.members, jobs.starts, jobs.actions)
+                sums = score(unscored, table, columns)
+                end = _select(brood, sums, worth, n_scored, 0 if is_final else n_scored, n_kept)
+        n_parents = end
         total += brood.lengths[0]
-    return total
+    return n_parents, total
 
 
 _compiled_generations = inline(_generations)
 
 
-@jit
+@inline
 def _score_here(jobs: Jobs, table: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return sum_bids(jobs, table, _MOMENTS, _N_TERMS, columns)
 
@@ -121,32 +145,38 @@ def _evolve_here(
     rng: np.ndarray,
     brood: Brood,
     jobs: Jobs,
-    worth: Worth,
+    trials: tuple[Trial, Trial],
     n_parents: int,
-    count: int,
-    table: np.ndarray,
-    columns: np.ndarray,
-) -> int:
-    return _compiled_generations(
-        rng, brood, jobs, worth, n_parents, count, table, columns, _score_here
-    )
+    first: int,
+    stop: int,
+) -> tuple[int, int]:
+    return _compiled_generations(rng, brood, jobs, trials, n_parents, first, stop, _score_here)
 
 
 def evolve_brood(
     backend: Backend,
     rng: np.ndarray,
     brood: Brood,
-    worth: Worth,
+    trials: Sequence[Trial],
     n_parents: int,
     n_generations: int,
-    table: Array,
-    columns: Array,
-) -> int:
-    """Run `_generations`: on one CPU thread wholly compiled, so that it never waits for the GIL."""
-    jobs = Jobs.bids(read_only(brood.code))
-    arguments = (rng, brood, jobs, worth, n_parents, n_generations, table, columns)
-    if isinstance(backend, Cpu) and backend.n_threads == 1:
-        return _evolve_here(*arguments)
-    return _generations(
-        *arguments, lambda jobs, *_: backend.sums(backend.lower(jobs), table, MOMENTS, columns)
-    )
+) -> float:
+    """Evolve the brood, and return the mean length of each generation's best program.
+
+    Of two trials, the first is a heat: only the children that it keeps go on to the second.
+    On one CPU thread the generations are wholly compiled, so that they never wait for the GIL.
+    """
+
+    def score(jobs: Jobs, table: Array, columns: Array) -> np.ndarray:
+        return backend.sums(backend.lower(jobs), table, MOMENTS, columns)
+
+    final, jobs, total = trials[-1], Jobs.bids(read_only(brood.code)), 0
+    pair = (trials[0] if len(trials) > 1 else final._replace(n_kept=0), final)
+    # Between long generations, look whether other searches have ended and left us their threads.
+    step = 1 if len(brood.code) * final.table.shape[1] >= _LONG_GENERATION else n_generations
+    for first in range(0, n_generations, step):
+        is_serial = isinstance(backend, Cpu) and backend.n_threads == 1
+        evolve = _evolve_here if is_serial else functools.partial(_generations, score=score)
+        n_parents, lengths = evolve(rng, brood, jobs, pair, n_parents, first, first + step)
+        total += lengths
+    return total / n_generations

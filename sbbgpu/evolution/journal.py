@@ -22,14 +22,15 @@ class Finding(NamedTuple):
 
 
 class Journal:
-    def __init__(self) -> None:
+    def __init__(self, is_deep_first: bool = False) -> None:
+        self.is_deep_first = is_deep_first  # the order of the stages, which a replay must keep
         self.rounds: list[list[Finding]] = []
         self.timeouts: set[tuple[int, int]] = set()  # the stages and rounds that the clock ended
 
     def snapshot(self) -> tuple[Any, dict[str, np.ndarray]]:
         findings = [finding for findings in self.rounds for finding in findings]
         members = [member for finding in findings for member in finding.members]
-        return {"timeouts": sorted(self.timeouts)}, {
+        return {"timeouts": sorted(self.timeouts), "is_deep_first": self.is_deep_first}, {
             "code": np.frombuffer(b"".join(member.tobytes() for member in members), INSTRUCTION),
             "lengths": np.array(list(map(len, members)), np.int32),
             "members": np.array([len(finding.members) for finding in findings], np.int32),
@@ -49,6 +50,7 @@ class Journal:
             findings = [Finding(tuple(t), w) for t, w in zip(teams, work.tolist(), strict=True)]
             self.rounds = _split(findings, arrays["searches"])
             self.timeouts = {(int(stage), int(done)) for stage, done in document["timeouts"]}
+            self.is_deep_first = "is_deep_first" in document and bool(document["is_deep_first"])
         except (LookupError, TypeError, ValueError, OverflowError) as error:
             raise ValueError(f"the checkpoint is damaged: {error}") from None
 

@@ -8,10 +8,10 @@ from contextlib import closing
 import numpy as np
 
 from sbbgpu.backends.backend import Backend
-from sbbgpu.backends.cpu import Cpu
 from sbbgpu.backends.placement import Placement
-from sbbgpu.backends.threads import count_threads, run_all
+from sbbgpu.backends.threads import count_threads
 from sbbgpu.clock import clock
+from sbbgpu.evolution.crew import Crew
 from sbbgpu.evolution.front import Candidate
 from sbbgpu.evolution.growth import Growth
 from sbbgpu.evolution.journal import Finding, Journal
@@ -66,8 +66,7 @@ class Learner:
             with closing(self.supply.cycle(backend, room, self.loss, self.rng)) as self._sets:
                 self.runs = next(self._sets)
                 self.n_searches = len(self.outputs) * len(self.runs)
-                n_each = max(1, self.n_threads // self.n_searches)
-                self.search_backend = Cpu(n_each) if isinstance(backend, Cpu) else backend
+                self._crew = Crew(backend, self.n_threads, self.n_rows)
                 plan(self)
 
         placement.run(attempt, self.n_rows)
@@ -95,17 +94,11 @@ class Learner:
         """Search the seats side by side. Each has its own generator, so threads change nothing."""
         if self.supply.is_due(self._set_work, self.growths[0].size):
             self._renew()
+        backend = self._crew.backend
         searches = [
             (
                 growth,
-                Search(
-                    self.search_backend,
-                    growth.residuals,
-                    seat,
-                    effort,
-                    self.material,
-                    spawn(self.rng),
-                ),
+                Search(backend, growth.residuals, seat, effort, self.material, spawn(self.rng)),
             )
             for growth, seat in seats
         ]
@@ -153,9 +146,9 @@ class Learner:
         def work(index: int) -> None:
             growth, search = searches[index]
             if clock() < self.deadline and not self.interrupt.is_set():
-                findings[index] = Finding(search.run(growth.usage), search.work)
+                findings[index] = Finding(search.run(growth.usage, self._crew.aside), search.work)
 
-        run_all(work, range(len(searches)), self.n_threads)
+        self._crew.run(work, len(searches))
         return findings
 
     def _renew(self) -> None:

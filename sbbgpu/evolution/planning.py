@@ -17,6 +17,8 @@ _MIN_ROWS, _PLATEAU_END = 1000, 100_000
 _PLATEAU = 2e11  # up to twice this with many classes
 _BROAD_ROWS = 50  # per feature; with more, a linear model is not worth trying
 _DOUBT = 1.5  # revised stacks vary more between runs, so their best state is often a lucky one
+LARGE_ROWS = 50_000  # from here on a fit takes long enough for an early model to matter
+_HEAT_POINTS, _HEAT_SHARES = 2048, (1 / 8, 1 / 3)  # the fewest, and their least and most share
 _MIN_POINTS = 1024
 _WORK_PER_POINT = 20_000  # of a sample, which leaves room for a few thousand programs
 _SIBLING_SCORES = 30_000  # rows times classes up to which sibling runs are affordable
@@ -29,10 +31,16 @@ class Stage(NamedTuple):
     max_size: int
     max_levels: int
     doubt: float = 0.0  # its held-out loss is raised by this share over the root of the rows
+    warms_up: bool = False  # whether its first rounds are quick and bold
 
 
 def plan_stages(
-    settings: AutoSettings, n_rows: int, n_features: int, n_outputs: int, is_warm: bool
+    settings: AutoSettings,
+    n_rows: int,
+    n_features: int,
+    n_outputs: int,
+    is_warm: bool,
+    is_deep_first: bool,
 ) -> list[Stage]:
     cap, levels = settings.max_instructions, settings.levels
     small = max(128, 12 * n_outputs)
@@ -52,6 +60,8 @@ def plan_stages(
     ]
     if n_rows <= _BROAD_ROWS * n_features:
         stages.insert(2, Stage("broad", 0.25, cap, levels))
+    if is_deep_first:
+        stages.insert(0, stages.pop()._replace(warms_up=True))
     return stages
 
 
@@ -74,7 +84,14 @@ def plan_effort(
     n_programs = max(384, min(n_programs, 32768 * settings.effort))
     n_generations = max(6, int(math.sqrt(n_programs / 6)))
     n_children = int(n_programs / n_generations)
-    return Effort(n_points, settings.n_teams or n_children, settings.n_generations or n_generations)
+    n_heat_points = max(_HEAT_POINTS, int(n_points * _HEAT_SHARES[0]))
+    has_heat = n_rows >= LARGE_ROWS and n_heat_points <= n_points * _HEAT_SHARES[1]
+    return Effort(
+        n_points,
+        settings.n_teams or n_children,
+        settings.n_generations or n_generations,
+        n_heat_points if has_heat else 0,
+    )
 
 
 def upkeep(n_rows: int, n_outputs: int) -> float:

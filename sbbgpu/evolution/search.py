@@ -1,19 +1,21 @@
 """Evolving one member for one voter, on a sample of the points that the stack gets wrong."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
 
-from sbbgpu.backends.backend import Array, Backend
+from sbbgpu.backends.backend import Backend
 from sbbgpu.backends.measures import MOMENTS
-from sbbgpu.evolution.brood import N_PARENTS, Brood, Worth, evolve_brood, gains_of
+from sbbgpu.evolution.brood import N_PARENTS, Brood, Trial, Worth, evolve_brood, gains_of
 from sbbgpu.evolution.edits import make_palette
 from sbbgpu.evolution.random import draw, uniforms
-from sbbgpu.programs.encoding import CONSTANT, FEATURE, INSTRUCTION
+from sbbgpu.programs.encoding import FEATURE, INSTRUCTION
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.operators import OPCODES
 from sbbgpu.programs.stack import Members, Voter, chain
-from sbbgpu.tasks.residuals import Residuals
+from sbbgpu.tasks.residuals import Residuals, Sample
 
 RIDGE = 5.0  # on a voter's scale, in rows of mean weight
 _N_ANCHORS = 32
@@ -22,13 +24,13 @@ _N_PARTNERS = 3
 _MAX_SCOUTED = 80  # features; after so many, scouts look only at those
 _FEE = 12.0  # on a wide table, reading a new feature costs this many times the median one's gain
 # Bounds on that gain, in nats. It is lower for rare words, and 0.23 is the median for pure noise.
-_NOISE_GAINS = np.array([0.08, 0.23])
+_LEAST_NOISE, _MOST_NOISE = 0.08, 0.23
+_HEAT_ODDS = 5  # one child in so many goes on from a heat
 
 # Costs on the work clock, whose unit is one simple step on one point.
 CALL_COST = 200_000
 _GATHER_COST = 12
 _BREEDING_COST = 700  # per step
-_ONE = np.array([[(OPCODES["copy"], 0, CONSTANT, 0, 1.0)]], INSTRUCTION)
 
 
 class Effort(NamedTuple):
@@ -37,6 +39,7 @@ class Effort(NamedTuple):
     n_points: int
     n_children: int
     n_generations: int
+    n_heat_points: int = 0  # of a smaller sample that weeds out children and features first
 
 
 class Material(NamedTuple):
@@ -86,7 +89,10 @@ def _copies(n_features: int) -> np.ndarray:
 
 
 class Search:
-    """One seat's search. `work` counts steps times points, a clock that every device agrees on."""
+    """One seat's search. `work` counts steps times points, a clock that every device agrees on.
+
+    It is charged as if there were no heat, so a heat saves time and leaves the plan alone.
+    """
 
     def __init__(
         self,
@@ -101,103 +107,131 @@ class Search:
         self.seat, self.effort, self.material, self.rng = seat, effort, material, rng
         self.work = 0.0
 
-    def run(self, usage: np.ndarray) -> Members:
-        """The new members found, if there was anything to learn. `usage` counts feature reads."""
-        seat, backend, residuals = self.seat, self.backend, self.residuals
-        shuffle = uniforms(self.rng, 2)
-        sample = residuals.sample(seat.output, seat.old, self.effort.n_points, shuffle)
-        self.n_points = len(sample.points)
+    def run(self, usage: np.ndarray, aside: Callable[[], AbstractContextManager]) -> Members:
+        """The new members found, if there was anything to learn. `usage` counts feature reads.
+
+        The generations, which need no GIL, run within `aside()`.
+        """
+        seat, effort, self.aside = self.seat, self.effort, aside
+        sizes = [effort.n_heat_points, effort.n_points][not effort.n_heat_points :]
+        samples = self.residuals.sample(seat.output, seat.old, sizes, uniforms(self.rng, 2))
+        self.n_points = len(samples[-1].points)
         if self.n_points < 2:
             return ()
-        self.columns = backend.take(sample.columns, np.arange(2), sample.points)
-        slope, curvature, _ = self._sums(Jobs.bids(_ONE), self.columns)[0].tolist()
-        self.worth = Worth(
-            float(slope),
-            float(max(curvature, 1)),
-            RIDGE * sample.nat + self.n_points,  # the second term outweighs rounding errors
-            seat.price * sample.nat,
-            seat.thrift,
-            seat.any_sign,
-        )
+        if not 2 <= len(samples[0].points) <= self.n_points / 2:  # few points still matter
+            samples = samples[-1:]
+        self.work += CALL_COST
         if seat.n_scouts:
-            return (self._scout(sample.points, usage),)
+            return (self._scout(samples[-1], usage),)
         seeds = [seed for seed in self.material.seeds if 0 < len(seed) <= seat.max_length]
         if len(seeds) >= N_PARENTS:
             seeds = [seeds[i] for i in draw(self.rng, np.ones(len(seeds)), N_PARENTS - 1)]
         parents = seeds if seat.incumbent is None else [seat.incumbent, *seeds]
-        # A sample's last row is spare, for the rivals' best bid.
-        pool = np.arange(len(usage))
-        table = backend.take(residuals.features, np.append(pool, 0), sample.points)
-        self.work += _GATHER_COST * len(pool) * self.n_points
-        fees = np.zeros(len(pool))
-        if len(pool) > _WIDE:
-            pool, noise = self._choose_features(table, usage, [*seat.rivals, *parents])
-            table = backend.take(table, np.append(pool, 0), np.arange(self.n_points))
-            fees = (usage[pool] == 0) * _FEE * np.clip(noise, *_NOISE_GAINS * sample.nat)
+        pool, fees, trials = self._prepare(samples, usage, [*seat.rivals, *parents])
 
         def localise(program: np.ndarray) -> np.ndarray:
             return _renumber(program, pool.searchsorted(features_of(program)))
 
         members = [localise(rival) for rival in seat.rivals]
         parents = list(map(localise, parents))
-        best = -np.inf
+        best, price = -np.inf, seat.price * samples[-1].nat
         for _ in range(seat.n_recruits):
-            program, gain = self._evolve(table, fees, members, parents)
+            program, gain = self._evolve(trials, fees, members, parents)
             size = len(program) + sum(len(member) + 1 for member in members)
-            if (fitness := gain / (1 + seat.thrift * size) - self.worth.price * size) <= best:
+            if (fitness := gain / (1 + seat.thrift * size) - price * size) <= best:
                 break
             members, best = [*members, program], fitness
         return tuple(_renumber(m, pool[features_of(m)]) for m in members[len(seat.rivals) :])
 
+    def _prepare(
+        self, samples: list[Sample], usage: np.ndarray, known: list[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray, list[Trial]]:
+        """The pool of features, their fees, and each sample as a trial on them.
+
+        A trial's table has a spare last row, for the rivals' best bid.
+        """
+        pool, fees = np.arange(len(usage)), np.zeros(len(usage))
+        self.work += _GATHER_COST * len(pool) * self.n_points
+        first = self._trial(samples[0], np.append(pool, 0))
+        if len(pool) > _WIDE:
+            pool, noise = self._choose_features(first, usage, known)
+            fees = (usage[pool] == 0) * _FEE * min(max(noise, _LEAST_NOISE), _MOST_NOISE)
+            points = np.arange(len(samples[0].points))
+            first = first._replace(table=self.backend.take(first.table, np.append(pool, 0), points))
+        if len(samples) == 1:
+            return pool, fees, [first]
+        heat = first._replace(n_kept=N_PARENTS + self.effort.n_children // _HEAT_ODDS)
+        return pool, fees, [heat, self._trial(samples[1], np.append(pool, 0))]
+
+    def _trial(self, sample: Sample, features: np.ndarray) -> Trial:
+        backend, seat = self.backend, self.seat
+        columns = backend.take(sample.columns, np.arange(2), sample.points)
+        slope, curvature, _ = backend.sums(self.residuals.sheet.one, columns, MOMENTS, columns)[0]
+        worth = Worth(
+            float(slope),
+            float(max(curvature, 1)),
+            RIDGE * sample.nat + len(sample.points),  # the second term outweighs rounding errors
+            sample.nat,
+            seat.price,
+            seat.thrift,
+            seat.any_sign,
+        )
+        table = backend.take(self.residuals.features, features, sample.points)
+        return Trial(table, columns, worth, N_PARENTS)
+
     def _evolve(
-        self, table: Array, fees: np.ndarray, rivals: list[np.ndarray], parents: list[np.ndarray]
+        self,
+        trials: list[Trial],
+        fees: np.ndarray,
+        rivals: list[np.ndarray],
+        parents: list[np.ndarray],
     ) -> tuple[np.ndarray, float]:
         """The best program to bid against `rivals`, and the gain of them all together."""
         rng, backend, max_length = self.rng, self.backend, self.seat.max_length
         points = (uniforms(rng, _N_ANCHORS) * self.n_points).astype(np.int64)
-        anchors = backend.fetch(backend.take(table, np.arange(len(fees)), points))
+        anchors = backend.fetch(backend.take(trials[-1].table, np.arange(len(fees)), points))
         anchors = np.ascontiguousarray(anchors[:, :_N_ANCHORS])
         code = np.zeros((N_PARENTS + self.effort.n_children, max_length + 1), INSTRUCTION)
         if rivals:
-            highest = chain([Voter(0, tuple(rivals), 1.0)], 0.0)
-            backend.store(backend.lower(Jobs.bids(highest[None])), table, table[-1:])
+            highest = backend.lower(Jobs.bids(chain([Voter(0, tuple(rivals), 1.0)], 0.0)[None]))
+            for trial in trials:
+                backend.store(highest, trial.table, trial.table[-1:])
             code[:, -1] = (OPCODES["max"], 0, FEATURE, len(fees), 0.0)
         lengths, homes = np.zeros((2, len(code)), np.int64)
         for row, parent in enumerate(parents):
             lengths[row], code[row, : len(parent)] = len(parent), parent
         palette = make_palette(anchors, self.material.opcodes, self.material.n_registers)
         brood = Brood(code, lengths, homes, np.zeros(len(code)), palette, fees)
-        n_parents = len(parents)
         count = -(-self.effort.n_generations // (1 + len(rivals) - len(self.seat.rivals)))
-        total = evolve_brood(backend, rng, brood, self.worth, n_parents, count, table, self.columns)
-        self.work += program_cost(total / count, self.n_points) * count * len(code)
+        with self.aside():
+            length = evolve_brood(backend, rng, brood, trials, len(parents), count)
+        self.work += program_cost(length, self.n_points) * count * len(code)
         return code[0, : lengths[0]], float(brood.gains[0])
 
-    def _scout(self, points: Array, usage: np.ndarray) -> np.ndarray:
+    def _scout(self, sample: Sample, usage: np.ndarray) -> np.ndarray:
         """A program that bids one feature, the best of a few."""
         pool = usage.nonzero()[0]
         if len(pool) < _MAX_SCOUTED:
             pool = np.arange(len(usage))
         if len(pool) > self.seat.n_scouts:
             pool = draw(self.rng, np.ones(len(pool)), self.seat.n_scouts)
-        table, code = self.backend.take(self.residuals.features, pool, points), _copies(len(pool))
+        code = _copies(len(pool))
         self.work += _GATHER_COST * len(pool) * self.n_points
-        best = self._screen(code, table).argmax()
+        best = self._screen(code, self._trial(sample, pool)).argmax()
         return _renumber(code[best, :1], pool[best])
 
-    def _screen(self, code: np.ndarray, table: Array) -> np.ndarray:
+    def _screen(self, code: np.ndarray, trial: Trial) -> np.ndarray:
         """The gains of very short programs, at either sign."""
         self.work += program_cost(0, self.n_points) * len(code)
-        return gains_of(self._sums(Jobs.bids(code), table), self.worth._replace(any_sign=True))
-
-    def _sums(self, jobs: Jobs, table: Array) -> np.ndarray:
         self.work += CALL_COST
-        return self.backend.sums(self.backend.lower(jobs), table, MOMENTS, self.columns)
+        tape = self.backend.lower(Jobs.bids(code))
+        sums = self.backend.sums(tape, trial.table, MOMENTS, trial.columns)
+        return gains_of(sums, trial.worth._replace(any_sign=True))
 
     def _choose_features(
-        self, table: Array, usage: np.ndarray, known: list[np.ndarray]
+        self, trial: Trial, usage: np.ndarray, known: list[np.ndarray]
     ) -> tuple[np.ndarray, float]:
-        """A sorted pool of features, drawn by gain and by use, and the median feature's gain.
+        """A sorted pool of features, drawn by gain and by use, and the median gain in nats.
 
         A feature's gain is its best alone or times one of a few partners, which finds those that
         matter only together. The features of the `known` programs are always in.
@@ -207,14 +241,15 @@ class Search:
         def sharpen(gains: np.ndarray) -> np.ndarray:
             return np.square(np.square(gains / (gains.max() or 1.0))) + 1e-12
 
-        gains = self._screen(code, table)
-        noise = float(np.median(gains))
+        gains = self._screen(code, trial)
+        noise = float(np.median(gains)) / trial.worth.nat
         for partner in draw(rng, usage + 1e-3 * sharpen(gains), _N_PARTNERS):
             code[:, 1] = (OPCODES["mul"], 0, FEATURE, partner, 0.0)
-            gains = np.maximum(gains, self._screen(code, table))
+            gains = np.maximum(gains, self._screen(code, trial))
+        chances = sharpen(gains)
         parts = [
-            draw(rng, sharpen(gains), 32),
-            draw(rng, usage + 1e-3 * sharpen(gains), 32),
+            draw(rng, chances, 32),
+            draw(rng, usage + 1e-3 * chances, 32),
             draw(rng, np.ones(n_features), 2),
             *map(features_of, known),
         ]

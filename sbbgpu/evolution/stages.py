@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from sbbgpu.evolution.learner import Learner
 
 _DEEP_ROUNDS = 200  # what a deep stack's searches are sized for
+_WARM_UP_ROUNDS, _WARM_UP_SAVING, _WARM_UP_RATE = 20, 32, 0.5
 _DEEP_PRICES = (0.02, 0.3)  # nats per instruction; between these, a training row's mean loss
 _BROAD_PRICE, _LOWEST_PRICE = 0.1, 1.0
 _BROAD_ROUNDS, _BROAD_RATE, _N_SCOUTS = 150, 0.5, 32
@@ -36,7 +37,7 @@ _ADDING_PATIENCE, _REVISING_PATIENCE = 8, 24  # rounds
 def grow(learner: Learner, start: Stack | None, deadline: float) -> None:
     """Run the stages in turn, each with its share of the work and of the time."""
     shape = (learner.n_rows, learner.n_features, learner.loss.n_outputs)
-    stages = plan_stages(learner.settings, *shape, start is not None)
+    stages = plan_stages(learner.settings, *shape, start is not None, learner.journal.is_deep_first)
     total = total_budget(*shape)
     for index, stage in enumerate(stages):
         now, shares_left = clock(), sum(later.share for later in stages[index:])
@@ -60,16 +61,20 @@ def _broaden(learner: Learner) -> None:
 
 
 def _deepen(learner: Learner) -> None:
-    effort, rate = _effort(learner, _DEEP_ROUNDS), learner.settings.learning_rate
-    for _ in _while_improving(learner):
+    rate = learner.settings.learning_rate
+    for done, _ in enumerate(_while_improving(learner)):
+        # While there is much to learn, a small search and a long step find most of it.
+        haste = max(0, _WARM_UP_ROUNDS - done) / _WARM_UP_ROUNDS * learner.stage.warms_up
+        effort = _effort(learner, _DEEP_ROUNDS * (1 + _WARM_UP_SAVING * haste * haste))
         # As the loss falls so do all gains, and a fixed price would stop a model that still learns.
         price = float(np.clip(learner.runs[0].training_loss() / learner.n_rows, *_DEEP_PRICES))
         if not (seats := _new_seats(learner, learner.outputs, price, thrift=_THRIFT, n_recruits=2)):
             return
-        results = learner.search(seats, effort)
-        rate = rate or _choose_rate(learner)
+        work, results = learner.work, learner.search(seats, effort)
+        if not haste:
+            rate = rate or _choose_rate(learner, learner.work - work)
         for growth, seat, members in results:
-            growth.add(seat, members, rate)
+            growth.add(seat, members, rate or _WARM_UP_RATE)
 
 
 def _while_improving(learner: Learner) -> Iterator[None]:
@@ -93,10 +98,10 @@ def _new_seats(
     ]
 
 
-def _choose_rate(learner: Learner) -> float:
-    """After one round: a low rate, unless the work or the limits allow only a few more."""
+def _choose_rate(learner: Learner, round_work: float) -> float:
+    """A low rate, unless the work or the limits allow only a few more."""
     by_size = learner.stage.max_size / (8 * len(learner.outputs))
-    n_rounds = min(learner.budget / learner.work, learner.stage.max_levels, by_size)
+    n_rounds = min(learner.budget / round_work, learner.stage.max_levels, by_size)
     return min(max(_TOTAL_RATE / n_rounds, _LOW_RATE), _HIGH_RATE)
 
 
@@ -127,7 +132,7 @@ def _revise(learner: Learner) -> None:
         best = min(best, loss)
 
 
-def _effort(learner: Learner, n_rounds: int) -> Effort:
+def _effort(learner: Learner, n_rounds: float) -> Effort:
     return plan_effort(
         learner.settings,
         learner.n_rows,

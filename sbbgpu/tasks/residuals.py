@@ -13,8 +13,9 @@ from sbbgpu.backends.backend import Array, Backend
 from sbbgpu.backends.formulas import PARAMETERS, Formulas
 from sbbgpu.backends.measures import TERM_LIMIT
 from sbbgpu.programs.arithmetic import BID_LIMIT, ROUNDER
-from sbbgpu.programs.expressions import feature
+from sbbgpu.programs.expressions import compile_expressions, feature
 from sbbgpu.programs.lowering import Jobs
+from sbbgpu.programs.programs import pad_rows
 from sbbgpu.programs.stack import Voter, chain
 from sbbgpu.tasks.losses import FIRST_SCORE, MAX_LOSS, SUMMARY, TARGET, Loss
 
@@ -48,6 +49,7 @@ class Sheet:
         self.lower = functools.partial(Formulas, backend)
         self.summary = self.lower(loss.summary) if loss.summary else None
         self.value, self.miss = self.lower(loss.value), self.lower(loss.miss)
+        self.one = backend.lower(Jobs.bids(compile_expressions([1.0])))
         self.copy = functools.cache(lambda row: self.lower(feature(row)))
         self.update = functools.cache(self._update)
         self.moments = functools.cache(self._moments)
@@ -113,6 +115,7 @@ class Residuals:
             rows[[_TEMPERED, _JUDGED]].sum(axis=1, dtype=float) / self._row_weight
         )
         self.spread = 1.0
+        self._loss: float | None = None  # the training loss, once it has been summed
         points = np.flatnonzero(held_out if held_out.any() else ~held_out)
         self._judged = (points, targets[points], weights[points])
 
@@ -125,7 +128,9 @@ class Residuals:
 
     def training_loss(self) -> float:
         """The total, in nats."""
-        return self._totals(self.sheet.value, _TRAIN)[0] / (self.spread * self.spread)
+        if self._loss is None:
+            self._loss = self._totals(self.sheet.value, _TRAIN)[0]
+        return self._loss / (self.spread * self.spread)
 
     def judge(self) -> np.ndarray:
         """Sums of the loss and the misses, above their weights: on held-out points, if any.
@@ -141,28 +146,32 @@ class Residuals:
         scores = self.backend.take(self.table, FIRST_SCORE + np.arange(self.loss.n_outputs), points)
         return self.backend.fetch(scores)[:, : len(points)], targets, weights
 
-    def sample(self, output: int, old: Voter | None, size: int, shuffle: np.ndarray) -> Sample:
-        """Draw about `size` points or fewer, for a voter to replace `old`. It is thread-safe.
+    def sample(
+        self, output: int, old: Voter | None, sizes: Sequence[int], shuffle: np.ndarray
+    ) -> list[Sample]:
+        """Draw about so many points or fewer, for a voter to replace `old`. It is thread-safe.
 
         `shuffle` is two random numbers in [0, 1).
         """
-        sheet, backend = self.sheet, self.backend
+        sheet, backend, samples = self.sheet, self.backend, []
         rows = backend.empty((5, self.table.shape[1]), np.float32)
         sheet.sampling_rows(output).store(self.table, rows)
         if old:
             self._store_votes(rows[4:], [old], 0.0)
-        typical = max(sheet.need.totals(rows, 0, self.spread)[0] / size, 1e-20)
-        columns = backend.empty((2, self.table.shape[1]), np.float32)
-        stretch = 64 + 192 * shuffle[0]
-        sheet.sample_columns.store(rows, columns, self.spread, typical, stretch, shuffle[1])
-        nat = _POINT_UNITS * self._row_weight / typical
-        return Sample(backend.nonzero(columns[1]), columns, nat)
+        need, stretch = sheet.need.totals(rows, 0, self.spread)[0], 64 + 192 * shuffle[0]
+        for size in sizes:
+            typical = max(need / size, 1e-20)
+            columns = backend.empty((2, self.table.shape[1]), np.float32)
+            sheet.sample_columns.store(rows, columns, self.spread, typical, stretch, shuffle[1])
+            nat = _POINT_UNITS * self._row_weight / typical
+            samples.append(Sample(backend.nonzero(columns[1]), columns, nat))
+        return samples
 
     def fit(self, new: Voter, old: Voter | None, ridge: float) -> Fit:
         """A Newton step, on all training points, for the scale of `new` in the place of `old`."""
-        self._store_votes(self._row(_NEW), [new._replace(scale=1.0)], 0.0)
-        if old:
-            self._store_votes(self._row(_OLD), [old], 0.0)
+        voters = [new._replace(scale=1.0), *([old] if old else [])]
+        tape = self.backend.lower(Jobs.bids(pad_rows([chain([voter], 0.0) for voter in voters])))
+        self.backend.store(tape, self.features, self.table[_NEW : _NEW + len(voters)])
         self._fitted = (new.output, old is not None)
         g, h, gf, hf, hff = self._totals(self.sheet.moments(*self._fitted), _TRAIN)
         mean = hf / max(h, 1e-20)
@@ -173,7 +182,7 @@ class Residuals:
 
     def apply(self, scale: float, offset: float) -> None:
         """Put the voter last fitted in the place of the old one, with this scale and offset."""
-        row = FIRST_SCORE + self._fitted[0]
+        row, self._saved_loss = FIRST_SCORE + self._fitted[0], self._loss
         self.sheet.copy(row).store(self.table, self._row(_SAVED))
         self.sheet.update(*self._fitted).store(self.table, self._row(row), scale, offset)
         self._summarise()
@@ -182,6 +191,7 @@ class Residuals:
         """Take back the last `apply`."""
         self.sheet.copy(_SAVED).store(self.table, self._row(FIRST_SCORE + self._fitted[0]))
         self._summarise()
+        self._loss = self._saved_loss
 
     def _row(self, row: int) -> Array:
         return self.table[row : row + 1]
@@ -191,6 +201,8 @@ class Residuals:
         self.backend.store(tape, self.features, out)
 
     def _summarise(self) -> None:
+        """Call this whenever a score has changed."""
+        self._loss = None
         if self.sheet.summary:
             self.sheet.summary.store(self.table, self._row(SUMMARY))
 

@@ -1,0 +1,52 @@
+"""`Crew`: the threads that run a round's searches. It changes only how long they take."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+
+from sbbgpu.backends.backend import Backend
+from sbbgpu.backends.cpu import Cpu
+from sbbgpu.backends.threads import run_all
+
+_FEW_ROWS = 20_000
+
+
+class Crew:
+    """Searches run side by side on `backend`, and the last ones get the threads of the others.
+
+    On few rows, a search's many brief kernels would pass the GIL to and fro, which costs more than
+    they do. There the searches take turns, and step `aside` only for their generations.
+    """
+
+    def __init__(self, backend: Backend, n_threads: int, n_rows: int) -> None:
+        is_cpu = isinstance(backend, Cpu)
+        self.backend, self._n_threads = Cpu() if is_cpu else backend, n_threads
+        self._turn = threading.Lock() if is_cpu and n_rows < _FEW_ROWS else None
+
+    def run(self, search: Callable[[int], None], count: int) -> None:
+        """Call `search` on each index below `count`."""
+        unfinished = set(range(count))
+
+        def share_threads() -> None:
+            if isinstance(self.backend, Cpu):
+                self.backend.n_threads = max(1, self._n_threads // max(1, len(unfinished)))
+
+        def work(index: int) -> None:
+            with self._turn or nullcontext():
+                search(index)
+            unfinished.remove(index)
+            share_threads()
+
+        share_threads()
+        run_all(work, range(count), self._n_threads)
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Let another search have its turn meanwhile."""
+        if self._turn:
+            self._turn.release()
+        try:
+            yield
+        finally:
+            if self._turn:
+                self._turn.acquire()
