@@ -1,5 +1,6 @@
 """The default preset's training, for the classifier and the regressor."""
 
+from sbbgpu.backends.threads import count_threads
 from sbbgpu.estimators.base import BaseSBB, Training
 from sbbgpu.estimators.data import Sample
 from sbbgpu.estimators.seeds import add_seeds
@@ -35,7 +36,7 @@ class StackSBB(BaseSBB):
         else:
             n_classes = loss.n_outputs if loss.n_outputs > 1 else 0
             features, rates = scaled_features(
-                training.X, self.columns_, training.targets, n_classes
+                training.X, self.columns_, training.targets, n_classes, count_threads(self.n_jobs)
             )
             if self.initial_programs is not None:
                 limit = self.max_program_length or _LONGEST_SEED

@@ -19,9 +19,9 @@ class Crew:
     """
 
     def __init__(self, backend: Backend, n_threads: int, n_rows: int) -> None:
-        is_cpu = isinstance(backend, Cpu)
-        self.backend, self._n_threads = Cpu() if is_cpu else backend, n_threads
-        self._turn = threading.Lock() if is_cpu and n_rows < _FEW_ROWS else None
+        self.backend, self._n_threads = backend, n_threads
+        takes_turns = isinstance(backend, Cpu) and n_rows < _FEW_ROWS
+        self._turn = threading.Semaphore() if takes_turns else None
 
     def run(self, search: Callable[[int], None], count: int) -> None:
         """Call `search` on each index below `count`."""

@@ -60,7 +60,7 @@ def plan_stages(
     ]
     if n_rows <= _BROAD_ROWS * n_features:
         stages.insert(2, Stage("broad", 0.25, cap, levels))
-    if is_deep_first:
+    if is_deep_first and cap > 4 * small:
         stages.insert(0, stages.pop()._replace(warms_up=True))
     return stages
 

@@ -1,93 +1,67 @@
 """Choosing the features for a training set."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from sbbgpu.backends.threads import run_all
+from sbbgpu.tables.categories import text_features
 from sbbgpu.tables.columns import UNSEEN, Columns
 from sbbgpu.tables.features import (
-    BLOCK_VALUES,
     FEATURE,
-    IS_CATEGORY,
     IS_MISSING,
-    RATED,
     SCALED,
     SQUASHED,
     Features,
     dense_columns,
 )
-from sbbgpu.tables.rates import assess, rate
 
 MAX_DENSE_VALUES = 10**8  # of a sparse matrix, only the best columns that fit this are used
 MAX_OFFSET = 4096  # spreads from 0, within which float32 is fine enough for a column
 _HEAVY_TAILS = 8.0  # the kurtosis above which a column is squashed
-_INDICATORS = 128  # for all text columns together; twice that with over two classes
-_MAX_RATES = 256
-_SIGNIFICANT = 4.0  # standard deviations
+_BLOCK_VALUES = 1 << 18
+_MOST_THREADS = 4  # each holds several copies of a column
 
 
 def plain_features(X: Any, columns: Columns, chosen: np.ndarray) -> Features:
     """Some columns unscaled. A category is its code, and a missing number the column's median."""
-    specs = _measure(X, chosen)[0]
-    specs["kind"], specs["center"], specs["spread"] = SCALED, 0.0, 1.0
+    specs = np.zeros(len(chosen), FEATURE)
+    specs["column"], specs["kind"], specs["spread"] = chosen, SCALED, 1.0
+
+    def fill(part: slice, values: np.ndarray) -> None:
+        specs["fill"][part] = _medians(values)[0]
+
+    _in_blocks(fill, X, chosen, 1)
     specs["fill"][np.isin(specs["column"], list(columns.categories))] = UNSEEN
     return Features(specs, np.zeros(0, np.float32))
 
 
 def scaled_features(
-    X: Any, columns: Columns, targets: np.ndarray, n_classes: int
+    X: Any, columns: Columns, targets: np.ndarray, n_classes: int, n_threads: int = 1
 ) -> tuple[Features, np.ndarray]:
     """Features of about unit size. `n_classes` is 0 for regression.
 
     The first ones are rates. Their (rows, rates) training values, without leaks, come second.
     """
-    specs, varies, has_gaps, is_narrow = _measure(X, usable_columns(X, targets, n_classes))
-    is_numeric = varies & ~np.isin(specs["column"], list(columns.categories))
-    numeric = specs[is_numeric]
+    n_threads = min(n_threads, _MOST_THREADS)
+    usable = np.setdiff1d(usable_columns(X, targets, n_classes), list(columns.categories))
+    specs, varies, has_gaps, is_narrow = _measure(X, usable, n_threads)
+    numeric = specs[varies]
     # Float32 is fine enough for all but the likes of time stamps.
-    is_rounded = is_narrow[is_numeric] | (abs(numeric["center"]) < MAX_OFFSET * numeric["spread"])
+    is_rounded = is_narrow[varies] | (abs(numeric["center"]) < MAX_OFFSET * numeric["spread"])
     is_rounded &= numeric["spread"] > 1e-30
     for name in ("center", "fill"):
         numeric[name][is_rounded] = numeric[name][is_rounded].astype(np.float32)
-    gaps = specs[has_gaps]
-    gaps["kind"] = IS_MISSING
 
-    def coded(column: int, label: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rows that have a category, their codes, and the signal there."""
-        present = ~np.isnan(X[:, column])
-        signal = (targets == label if n_classes else targets)[present]
-        return present, X[present, column].astype(np.intp), signal - signal.mean()
-
-    indicators, ratings = [], []
-    quota = max(4, _INDICATORS * (1 + (n_classes > 2)) // max(1, len(columns.categories)))
-    for column in columns.categories:
-        if np.isnan(X[:, column]).all():
-            continue
-        counts = np.bincount(coded(column, 0)[1])
-        frequent = np.argsort(-counts, kind="stable")[: 1 if len(counts) == 2 else quota]
-        indicators += [(column, IS_CATEGORY, code, 1, 0) for code in frequent if counts[code] > 1]
-        labels = [0] if n_classes <= 2 else range(n_classes if len(counts) > quota else 0)
-        ratings += [(assess(*coded(column, label)[1:]), column, label) for label in labels]
-
-    rated, tables, unleaked = [], [np.zeros(0)], []
-    for rating, column, label in sorted(ratings, reverse=True)[:_MAX_RATES]:
-        if rating.significance > _SIGNIFICANT:
-            present, codes, signal = coded(column, label)
-            table, values = rate(codes, signal, len(columns.categories[column]), rating)
-            rated.append((column, RATED, sum(map(len, tables)), len(table), label))
-            tables.append(table)
-            unleaked.append((present, values.astype(np.float32)))
-
-    chosen = np.concatenate(
-        [np.array(rated, FEATURE), numeric, gaps, np.array(indicators, FEATURE)]
-    )
-    rates = np.concatenate(tables, dtype=np.float32)
-    features = Features(chosen if len(chosen) else specs[:1], rates, numeric["column"][is_rounded])
-    matrix = np.zeros((X.shape[0], len(rated)), np.float32)
-    for index, (present, values) in enumerate(unleaked):
-        matrix[present, index] = values
-    return features, matrix
+    text = text_features(X, columns, targets, n_classes, n_threads)
+    with_gaps = sorted([*usable[has_gaps], *text.with_gaps])
+    gaps = np.array([(column, IS_MISSING, 0, 1, 0) for column in with_gaps], FEATURE)
+    chosen = np.concatenate([text.rated, numeric, gaps, text.indicators])
+    if not len(chosen):  # nothing varies, but programs need something to read
+        chosen = np.array([(0, IS_MISSING, 0, 1, 0)], FEATURE)
+    return Features(chosen, text.rates, numeric["column"][is_rounded]), text.unleaked
 
 
 def filled_columns(X: Any, columns: np.ndarray) -> np.ndarray:
@@ -114,32 +88,46 @@ def usable_columns(X: Any, targets: np.ndarray, n_classes: int) -> np.ndarray:
     return np.sort(np.argsort(-strength / np.maximum(variation, 1e-300), kind="stable")[:limit])
 
 
-def _measure(X: Any, columns: np.ndarray) -> tuple[np.ndarray, ...]:
+def _in_blocks(
+    work: Callable[[slice, np.ndarray], None], X: Any, columns: np.ndarray, n_threads: int
+) -> None:
+    """Call `work` on each slice of `columns` and their sorted values, in which NaN goes last."""
+    X, step = X.tocsc() if sparse.issparse(X) else X, max(1, _BLOCK_VALUES // X.shape[0])
+    parts = [slice(start, start + step) for start in range(0, len(columns), step)]
+    run_all(lambda part: work(part, np.sort(dense_columns(X, columns[part]))), parts, n_threads)
+
+
+def _medians(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of sorted rows: each one's median, and how many of its values are present."""
+    n_present = np.full(len(values), values.shape[1])
+    has_gaps = np.isnan(values[:, -1])
+    n_present[has_gaps] -= np.count_nonzero(np.isnan(values[has_gaps]), axis=1)
+    return np.nan_to_num(values[np.arange(len(values)), n_present // 2]), n_present
+
+
+def _measure(X: Any, columns: np.ndarray, n_threads: int) -> tuple[np.ndarray, ...]:
     """A numeric feature per column, and whether it varies, has some gaps, and fits float32."""
     specs = np.zeros(len(columns), FEATURE)
     specs["column"] = columns
     varies, has_gaps, is_narrow = np.zeros((3, len(columns)), bool)
-    X, step = X.tocsc() if sparse.issparse(X) else X, max(1, BLOCK_VALUES // X.shape[0])
-    for start in range(0, len(columns), step):
-        part = slice(start, start + step)
-        values = np.sort(dense_columns(X, columns[part]))  # NaN goes last
-        rows, n_present = np.arange(len(values)), np.count_nonzero(values == values, axis=1)
+
+    def measure(part: slice, values: np.ndarray) -> None:
+        median, n_present = _medians(values)
         is_narrow[part] = np.count_nonzero(values.astype(np.float32) == values, axis=1) == n_present
-        median = np.nan_to_num(values[rows, n_present // 2])
-        values = np.nan_to_num(values - median[:, None])
+        values -= median[:, None]
+        values[np.isnan(values)] = 0
         mean = values.mean(axis=1)
         squares = np.square(values - mean[:, None])
         variance = squares.mean(axis=1)
-        n_steps = np.count_nonzero(np.diff(values), axis=1)
-        squash = (np.square(squares).mean(axis=1) > _HEAVY_TAILS * variance * variance) & (
-            n_steps > 2
-        )
-        n_off_median = np.count_nonzero(values, axis=1)
-        typical = np.sort(abs(values))[rows, -1 - n_off_median // 2]
+        squash = np.square(squares).mean(axis=1) > _HEAVY_TAILS * variance * variance
+        squash[squash] = np.count_nonzero(np.diff(values[squash]), axis=1) > 2
+        spread, sizes = np.sqrt(variance), np.sort(abs(values[squash]))
+        spread[squash] = sizes[np.arange(len(sizes)), -1 - np.count_nonzero(sizes, axis=1) // 2]
         specs["kind"][part] = np.where(squash, SQUASHED, SCALED)
         specs["center"][part] = median + mean * ~squash
-        specs["spread"][part] = np.where(squash, typical, np.sqrt(variance))
-        specs["fill"][part] = median
+        specs["spread"][part], specs["fill"][part] = spread, median
         varies[part], has_gaps[part] = variance > 0, n_present % values.shape[1] > 0
+
+    _in_blocks(measure, X, columns, n_threads)
     specs["spread"][~varies] = 1.0
     return specs, varies, has_gaps, is_narrow
