@@ -46,22 +46,17 @@ class LogLoss:
         bounded = [score.clip(-_SCORE_LIMIT, _SCORE_LIMIT) for score in scores]
         self._odds = [apply("exp", score) for score in bounded]
         self.summary = functools.reduce(operator.add, self._odds)
-        own = functools.reduce(operator.add, map(self._if_class, scores, range(n_classes)))
+        if_own = (score.then("only", feature(TARGET), c) for c, score in enumerate(scores))
+        own = functools.reduce(operator.add, if_own)
         self.value = apply("log", feature(SUMMARY)) - own.clip(-_SCORE_LIMIT, _SCORE_LIMIT)
         # Nudging earlier classes up gives them the ties, as prediction does.
         nudged = [score - c * _NUDGE for c, score in enumerate(scores)]
         best = functools.reduce(lambda a, b: a.then("max", b), nudged)
         self.miss = apply("step", best - own - feature(TARGET) * -_NUDGE, _NUDGE / 2)
 
-    @staticmethod
-    def _if_class(value: Expression, c: int) -> Expression:
-        return value.then("above", feature(TARGET), c - 0.5).then("below", feature(TARGET), c + 0.5)
-
     def derivatives(self, output: int) -> tuple[Expression, Expression]:
         p = self._odds[output] / feature(SUMMARY)
-        slope = p - apply("step", feature(TARGET), output - 0.5).then(
-            "below", feature(TARGET), output + 0.5
-        )
+        slope = p - apply("match", feature(TARGET), output)
         return slope, (p - p * p).then("max", abs(slope) * _MIN_CURVATURE)
 
     def offsets(self, targets: np.ndarray, weights: np.ndarray) -> list[float]:
