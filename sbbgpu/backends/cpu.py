@@ -53,28 +53,25 @@ def _gather(table: np.ndarray, columns: np.ndarray, points: np.ndarray, taken: n
             taken[row, i] = values[np.uint64(points[i])]
 
 
+@inline
 def _row_length(n_points: int) -> int:
     """Long rows get an odd number of vectors, to spread cache use."""
     n_vectors = (n_points + LANES - 1) // LANES
     return (n_vectors | (n_vectors > 8)) * LANES
 
 
-_compiled_row_length = inline(_row_length)
+@inline
+def _aligned(n_rows: int, length: int, dtype: type) -> np.ndarray:
+    """An empty array of 4-byte values that starts a cache line, so that no vector spans two."""
+    memory: np.ndarray = np.empty(n_rows * length + CACHE_LINE // 4, dtype)
+    first = -int(np.int64(memory.ctypes.data)) % CACHE_LINE // 4
+    return memory[first : first + n_rows * length].reshape(n_rows, length)
 
 
 @jit
 def zero_table(n_columns: int, n_points: int) -> np.ndarray:
-    """Numba aligns it to 32 bytes."""
-    return np.zeros((n_columns, _compiled_row_length(n_points)), np.float32)
-
-
-def _blank_table(n_columns: int, n_points: int) -> np.ndarray:
-    """A table with only its padding set. NumPy asks for huge pages, which Numba does not."""
-    length = _row_length(n_points)
-    memory = np.empty(n_columns * length + LANES, np.float32)
-    first = -memory.ctypes.data % CACHE_LINE // 4
-    table = memory[first : first + n_columns * length].reshape(n_columns, length)
-    table[:, n_points:] = 0
+    table = _aligned(n_columns, _row_length(n_points), np.float32)
+    table.fill(0)
     return table
 
 
@@ -87,11 +84,12 @@ class Cpu:
         self.n_threads = n_threads
 
     def empty(self, shape: tuple[int, int], dtype: type) -> np.ndarray:
-        return np.empty(shape, dtype)
+        return _aligned.py_func(*shape, dtype)  # NumPy asks for huge pages, which Numba does not
 
     def place(self, X: Any) -> np.ndarray:
         n_points, n_columns = X.shape
-        table = _blank_table(n_columns, n_points)
+        table = self.empty((n_columns, _row_length.py_func(n_points)), np.float32)
+        table[:, n_points:] = 0
         step = _COPY_VALUES // min(n_columns, _COPY_COLUMNS) & -LANES
         with np.errstate(over="ignore"):
             for start in range(0, n_points, step):

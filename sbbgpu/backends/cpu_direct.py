@@ -46,7 +46,7 @@ def _operate(typing_context: Any, op: Any, dest: Any, r: Any, y: Any, k: Any, si
 
     def generate(context: Any, b: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
         op, *addresses, k, size = arguments
-        emitter, step = Emitter(context, b, LANES), size.type(4 * LANES)
+        emitter, step = Emitter(b, LANES), size.type(4 * LANES)
         for operator in _each_operator(b, op, sorted(OPERATORS)):
             with cgutils.for_range_slice(b, size.type(0), size, step) as (offset, _):
                 dest, r, y = (
@@ -139,7 +139,7 @@ def run_auction(
             context.make_array(kind)(context, b, argument)
             for kind, argument in zip(signature.args, arguments, strict=True)
         )
-        emitter, width = Emitter(context, b, LANES), b.extract_value(cells.shape, 1)
+        emitter, width = Emitter(b, LANES), b.extract_value(cells.shape, 1)
 
         def vector(array: Any, row: Any, point: Any) -> Any:
             index = b.add(b.mul(row, width), point)

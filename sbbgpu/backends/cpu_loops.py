@@ -25,7 +25,7 @@ from sbbgpu.backends.cpu_vectors import (
     vectors,
 )
 from sbbgpu.backends.measures import OFFER_GRAPH, OFFER_INPUTS, OUTCOMES
-from sbbgpu.programs.llvm import FLOAT, INT, Emitter, switch
+from sbbgpu.programs.llvm import FLOAT, INT, REGISTER_LANES, Emitter, switch
 from sbbgpu.programs.operators import OPCODES, OPERATORS
 from sbbgpu.programs.tape import EMIT
 from sbbgpu.programs.tracing import HALFWAY, Value, halves, variable
@@ -33,7 +33,8 @@ from sbbgpu.programs.tracing import HALFWAY, Value, halves, variable
 COPY, CONVERT = -1, -2  # how `store_row` writes: as float32, or as int32
 CACHE_LINE = 64  # bytes
 
-_HALFWAY_POINTS = 512  # taken through one half of a long operator, then through the other
+# Taken through one half of a long operator, then through the other. AVX-512 is quicker without.
+_HALFWAY_POINTS = 512
 _I64, _F32 = types.int64, types.float32
 
 
@@ -84,28 +85,28 @@ def _compute(
 
 
 @kernel(_I64, _I64)
-def fill_constant(context: Any, builder: ir.IRBuilder, address: Any, bits: Any) -> None:
-    emitter = Emitter(context, builder, LANES)
+def fill_constant(builder: ir.IRBuilder, address: Any, bits: Any) -> None:
+    emitter = Emitter(builder, LANES)
     vector = emitter.splat(builder.trunc(bits, INT))
     builder.store(vector, pointer_to(builder, address, emitter.int), align=4)
 
 
 @kernel(_I64)
-def prefetch_line(context: Any, builder: ir.IRBuilder, address: Any) -> None:
-    _prefetch(Emitter(context, builder, 1), pointer_to(builder, address, FLOAT), 1)
+def prefetch_line(builder: ir.IRBuilder, address: Any) -> None:
+    _prefetch(Emitter(builder, 1), pointer_to(builder, address, FLOAT), 1)
 
 
 @kernel(*[_I64] * 6, _F32, _I64, _I64)
-def run_operator(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
+def run_operator(builder: ir.IRBuilder, *arguments: Any) -> None:
     """Apply an operator, and meanwhile prefetch `count` values at the address `ahead`."""
     op, dest, r, r_stride, y, y_stride, k, count, ahead = arguments
-    emitter = Emitter(context, builder, LANES)
-    narrow = Emitter(context, builder, LANES // 2)  # leaves registers for a series' coefficients
+    emitter = Emitter(builder, LANES)
+    narrow = Emitter(builder, LANES // 2)  # leaves registers for a series' coefficients
     operands = {"r": (r, r_stride), "y": (y, y_stride)}
     operands |= {"dest": (dest, DENSE), "ahead": (ahead, DENSE)}
     buffer = stack_buffer(emitter, _HALFWAY_POINTS)
     for operator in switch(builder, op, OPERATORS):
-        *first_half, rest = halves(operator.graph)
+        *first_half, rest = halves(operator.graph) if REGISTER_LANES < 16 else [operator.graph]
         if not first_half:
             _compute(emitter, rest, count, operands, k=k)
             continue
@@ -116,19 +117,19 @@ def run_operator(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
 
 
 @kernel(*[_I64] * 6, _F32, _I64, _I64, _F32, _I64)
-def run_pair(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
+def run_pair(builder: ir.IRBuilder, *arguments: Any) -> None:
     """Apply two operators by their number in `PAIRS`. `z` is the second's other operand."""
     number, dest, r, r_stride, y, y_stride, k, z, z_stride, second_k, count = arguments
-    emitter = Emitter(context, builder, LANES)
+    emitter = Emitter(builder, LANES)
     operands = {"r": (r, r_stride), "y": (y, y_stride), "z": (z, z_stride), "dest": (dest, DENSE)}
     for graph in switch(builder, number, _PAIR_GRAPHS):
         _compute(emitter, graph, count, operands, k=k, second_k=second_k)
 
 
 @kernel(*[_I64] * 7)
-def run_offer(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
+def run_offer(builder: ir.IRBuilder, *arguments: Any) -> None:
     bid, bid_stride, action, action_stride, best, choice, count = arguments
-    emitter = Emitter(context, builder, LANES)
+    emitter = Emitter(builder, LANES)
     rows = (bid, bid_stride), (action, action_stride), (best, DENSE), (choice, DENSE)
     for at in vectors(emitter, count, dict(zip(OFFER_INPUTS, rows, strict=True))):
         results = emitter.emit(OFFER_GRAPH, load(builder, at))
@@ -138,18 +139,18 @@ def run_offer(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
 
 
 @kernel(*[_I64] * 6)
-def run_outcome(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
+def run_outcome(builder: ir.IRBuilder, *arguments: Any) -> None:
     sink, dest, value, stride, target, count = arguments
     operands = {"value": (value, stride), "target": (target, DENSE), "dest": (dest, DENSE)}
     for graph in switch(builder, sink, OUTCOMES):
-        _compute(Emitter(context, builder, LANES), graph, count, operands)
+        _compute(Emitter(builder, LANES), graph, count, operands)
 
 
 @kernel(*[_I64] * 5)
-def store_row(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
+def store_row(builder: ir.IRBuilder, *arguments: Any) -> None:
     """Write exactly `count` values, in the manner `COPY` or `CONVERT`."""
     dest, source, stride, count, manner = arguments
-    b, emitter = builder, Emitter(context, builder, LANES)
+    b, emitter = builder, Emitter(builder, LANES)
     operands = {"origin": (source, stride), "target": (dest, DENSE)}
 
     def move(converts: bool, origin: Any, target: Any) -> None:

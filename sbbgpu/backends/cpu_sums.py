@@ -26,10 +26,10 @@ _MAX_POINTS = 4096  # in a tile, so that no lane's int32 sum can overflow
 
 
 @kernel(*[types.int64] * 8)
-def add_measure(context: Any, builder: ir.IRBuilder, *arguments: Any) -> None:
+def add_measure(builder: ir.IRBuilder, *arguments: Any) -> None:
     """Add the terms of `MEASURES[number]` to a row of int64 totals. `spare` is a scratch row."""
     number, totals, value, stride, columns, pitch, count, spare = arguments
-    b, emitter = builder, Emitter(context, builder, _LANES)
+    b, emitter = builder, Emitter(builder, _LANES)
     for measure in switch(b, number, dict(enumerate(MEASURES))):
         operands = {"value": (value, stride)}
         for i, name in enumerate(measure.columns):

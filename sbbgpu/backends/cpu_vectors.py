@@ -12,9 +12,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from sbbgpu.programs.llvm import Emitter
+from sbbgpu.programs.llvm import REGISTER_LANES, Emitter
 
-LANES = 32  # LLVM splits this into as many machine vectors as it takes
+LANES = max(32, 4 * REGISTER_LANES)  # LLVM splits this into as many registers as it takes
 LONG = ir.IntType(64)
 DENSE = LONG(4)
 
@@ -22,11 +22,11 @@ Operands = Mapping[str, tuple[Any, Any]]
 
 
 def kernel(*argument_types: Any) -> Callable[[Callable[..., None]], Any]:
-    """Turn `function(context, builder, *arguments)` into an intrinsic that returns nothing."""
+    """Turn `function(builder, *arguments)` into an intrinsic that returns nothing."""
 
     def decorate(function: Callable[..., None]) -> Any:
         def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
-            function(context, builder, *cgutils.unpack_tuple(builder, arguments[0]))
+            function(builder, *cgutils.unpack_tuple(builder, arguments[0]))
             return context.get_dummy_value()
 
         def typer(typing_context: Any, arguments: Any) -> Any:

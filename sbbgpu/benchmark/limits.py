@@ -6,20 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from sbbgpu.backends.cpu import Cpu
 from sbbgpu.backends.threads import run_all
 from sbbgpu.benchmark.timing import best_seconds
 from sbbgpu.jit import jit
-from sbbgpu.programs.llvm import Emitter
+from sbbgpu.programs.llvm import REGISTER_LANES, Emitter
 from sbbgpu.programs.operators import OPERATORS
 from sbbgpu.programs.tape import CLOSE, Tape
 from sbbgpu.programs.tracing import Value, bits, fma, from_bits, render, variable
 
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-_LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 _FREE = {"literal", "bits", "from_bits"}
 _GPU_LANES = 128  # that a multiprocessor starts per cycle
 _N_TURNS = 1 << 20
@@ -58,7 +55,7 @@ def _register_loop(graphs: list[Value]) -> Any:
     """An intrinsic that renews `_STATE` by `graphs` again and again, without touching memory."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        emitter, (n_turns, address) = Emitter(context, builder, _LANES), arguments
+        emitter, (n_turns, address) = Emitter(builder, REGISTER_LANES), arguments
         first = builder.inttoptr(address, emitter.float.as_pointer())
         homes = [builder.gep(first, [n_turns.type(i)]) for i in range(len(_STATE) + 1)]
         cells = [cgutils.alloca_once_value(builder, builder.load(at, align=4)) for at in homes]
@@ -88,10 +85,10 @@ def _spin(divides: bool, n_turns: int, state: np.ndarray) -> None:
 @functools.cache
 def _cpu_peak(n_threads: int) -> Peak:
     def rate(divides: bool, per_turn: int) -> float:
-        states = np.full((n_threads, (len(_STATE) + 1) * _LANES), 0.7, np.float32)
+        states = np.full((n_threads, (len(_STATE) + 1) * REGISTER_LANES), 0.7, np.float32)
         spin = functools.partial(_spin, divides, _N_TURNS)
         seconds = best_seconds(lambda: run_all(spin, states, n_threads), 0.1)
-        return float(n_threads * _N_TURNS * _LANES * per_turn / seconds)
+        return float(n_threads * _N_TURNS * REGISTER_LANES * per_turn / seconds)
 
     return Peak(rate(False, _count(*_BUSY)[0]), rate(True, len(_DIVIDING)))
 

@@ -33,7 +33,7 @@ def _auction(n_lanes: int) -> Any:
         """
 
         def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
-            _Interpreter(Emitter(context, builder, n_lanes), *arguments[1:]).emit(arguments[0])
+            _Interpreter(Emitter(builder, n_lanes), *arguments[1:]).emit(arguments[0])
             return context.get_dummy_value()
 
         return types.void(*[types.int64] * 4), generate

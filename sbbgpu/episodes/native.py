@@ -35,7 +35,7 @@ class Native:
         with global_compiler_lock:
             self._library = context.codegen().create_library(name)
             module = self._library.create_ir_module(name)
-            _emit(context, ir.Function(module, _SIGNATURE, name), graph)
+            _emit(ir.Function(module, _SIGNATURE, name), graph)
             self._library.add_ir_module(module)
             self.address: int = self._library.get_pointer_to_function(name)
 
@@ -50,9 +50,9 @@ class Native:
 compile_graph = functools.lru_cache(64)(Native)
 
 
-def _emit(context: Any, function: ir.Function, graph: Graph) -> None:
+def _emit(function: ir.Function, graph: Graph) -> None:
     b = ir.IRBuilder(function.append_basic_block())
-    emitter = Emitter(context, b, _LANES)
+    emitter = Emitter(b, _LANES)
     source, target, pitch, count = function.args
     size = b.mul(count, _LONG(4))
     with cgutils.for_range_slice(b, _LONG(0), size, _LONG(4 * _LANES)) as (offset, _):

@@ -21,7 +21,7 @@ def _run_wave(typing_context: Any, op: Any, operands: Any, values: Any, results:
     """`results[i] = OPERATORS[op](*values[operands[i]])`, with one branch on `op` for all."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        emitter = Emitter(context, builder, 1)
+        emitter = Emitter(builder, 1)
         operands, values, results = (
             context.make_array(kind)(context, builder, array)
             for kind, array in zip(signature.args[1:], arguments[1:], strict=True)

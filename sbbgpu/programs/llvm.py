@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
+from numba import config, types
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
 from sbbgpu.programs.arithmetic import clean
@@ -16,17 +16,21 @@ from sbbgpu.programs.tracing import Value, in_order, render, variable
 
 FLOAT, INT = ir.FloatType(), ir.IntType(32)
 
+_FEATURES = (
+    codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+).split(",")
+REGISTER_LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+
 
 class Emitter:
     """Emits graphs at a builder's position, over `lanes` values at a time (1: plain scalars)."""
 
-    def __init__(self, context: Any, builder: ir.IRBuilder, lanes: int) -> None:
+    def __init__(self, builder: ir.IRBuilder, lanes: int) -> None:
         self.builder = builder
         self.lanes = lanes
         self.float = ir.VectorType(FLOAT, lanes) if lanes > 1 else FLOAT
         self.int = ir.VectorType(INT, lanes) if lanes > 1 else INT
-        features = context.codegen().magic_tuple()[2].split(",")
-        self._has_psign = lanes >= 8 and "+avx2" in features and "+avx512f" not in features
+        self._has_psign = lanes >= REGISTER_LANES == 8 and "+avx2" in _FEATURES
         self._held: dict[tuple, Any] = {}
 
     def emit(self, outputs: Sequence[Value], inputs: Mapping[str, Any]) -> list[Any]:
@@ -138,7 +142,7 @@ def apply_operator(typing_context: Any, op: Any, r: Any, y: Any, k: Any) -> Any:
     """`OPERATORS[op]` on three float32 scalars."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
-        emitter = Emitter(context, builder, 1)
+        emitter = Emitter(builder, 1)
         inputs = dict(zip("ryk", arguments[1:], strict=True))
         result = cgutils.alloca_once_value(builder, FLOAT(0.0))
         for operator in switch(builder, arguments[0], OPERATORS):
@@ -153,6 +157,6 @@ def clean_scalar(typing_context: Any, x: Any) -> Any:
     """`arithmetic.clean` on a float32 scalar."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
-        return Emitter(context, builder, 1).emit([clean(variable("x"))], {"x": arguments[0]})[0]
+        return Emitter(builder, 1).emit([clean(variable("x"))], {"x": arguments[0]})[0]
 
     return types.float32(types.float32), generate
