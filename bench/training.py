@@ -20,10 +20,12 @@ from bench.peers import LEARNERS
 from bench.scale import dense
 from sbbgpu import SBBClassifier
 from sbbgpu.backends.cpu import Cpu
+from sbbgpu.backends.placement import Placement
 from sbbgpu.benchmark.timing import timed
 
 SETS = ("census_kdd", "kdd99_10pct", "covertype_93k", "100000", "1000000")
 OPTIONS = {"class_weight": "balanced", "random_state": 0}
+DEVICE_BYTES = 80 << 30
 DEVICE_CALLS = ("store", "sums", "take", "nonzero")
 WAITING_CALLS = ("sums", "nonzero", "fetch")  # the host needs their results before it goes on
 
@@ -76,10 +78,8 @@ def race(split: tuple) -> list[str]:
 
 
 def host_time(split: tuple) -> list[str]:
-    X, _, y, _ = split
-    with mock.patch(
-        "sbbgpu.backends.placement.choose_backend", return_value=(watch := Stopwatch())
-    ):
+    (X, _, y, _), watch = split, Stopwatch()
+    with mock.patch.object(Placement, "run", lambda _, attempt, n: attempt(watch, DEVICE_BYTES)):
         model, seconds = timed(lambda: SBBClassifier(n_jobs=1, **OPTIONS).fit(X, y))
     n_rounds, host = len(model.history_), seconds - watch.seconds
     return [

@@ -44,8 +44,8 @@ class Supply(NamedTuple):
     ) -> Generator[list[Residuals], None, None]:
         """Each set in turn, without end, as the residuals of each run.
 
-        The sets stay on the device if they fit in half of `room` bytes. Off the CPU, the next one
-        is brought in while the learner works.
+        The sets stay on the device if they fit in half of `room` bytes. Unless there is only one
+        CPU thread, the next set is brought in while the learner works.
         """
         sheet = Sheet(backend, loss)
 
@@ -64,4 +64,5 @@ class Supply(NamedTuple):
             sets: Any = itertools.cycle(place(i, generator(seed + i)) for i in indices)
         else:
             sets = (place(i, generator(seed + i)) for i in itertools.cycle(indices))
-        yield from sets if isinstance(backend, Cpu) else prefetched(sets, backend)
+        is_serial = isinstance(backend, Cpu) and backend.n_threads == 1
+        yield from sets if is_serial else prefetched(sets, backend)

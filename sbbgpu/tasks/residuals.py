@@ -107,10 +107,11 @@ class Residuals:
         rows[TARGET], rows[_NOISE] = targets, noise
         rows[_TRAIN] = scaled * ~held_out
         rows[_JUDGED] = judged = scaled * held_out if held_out.any() else scaled
-        rows[_TEMPERED] = np.minimum(judged, max(judged.sum() * _LOUDEST, np.median(scaled) * 4))
+        median = np.median(scaled)
+        rows[_TEMPERED] = np.minimum(judged, max(judged.sum() * _LOUDEST, median * 4))
         self.table = self.backend.place(rows.T)
         # A few enormous weights must not make all other rows too light to pay for an instruction.
-        self._row_weight = float(np.minimum(scaled, 1000 * np.median(scaled)).mean())
+        self._row_weight = float(np.minimum(scaled, 1000 * median).mean())
         self._judged_weights = (
             rows[[_TEMPERED, _JUDGED]].sum(axis=1, dtype=float) / self._row_weight
         )
