@@ -22,8 +22,10 @@ class Learner(NamedTuple):
     is_random: bool = False  # whether more seeds tell more
 
 
-def _as_categories(frame: pd.DataFrame) -> pd.DataFrame:
-    frame = frame.set_axis(range(frame.shape[1]), axis=1)  # LightGBM refuses some names
+def _as_categories(X: Any) -> Any:
+    if not isinstance(X, pd.DataFrame):
+        return X
+    frame = X.set_axis(range(X.shape[1]), axis=1)  # LightGBM refuses some names
     return frame.astype(dict.fromkeys(frame.select_dtypes(exclude="number"), "category"))
 
 

@@ -16,11 +16,15 @@ _FAILED_BY_FORESTS_TOO = {
     "check_sample_weight_equivalence_on_dense_data": "rows are sampled",
     "check_sample_weight_equivalence_on_sparse_data": "rows are sampled",
 }
+_WAIVED = {
+    "auto": _FAILED_BY_FORESTS_TOO,
+    "thesis": _FAILED_BY_FORESTS_TOO | {"check_class_weight_classifiers": "classes weigh the same"},
+}
 
 
 @estimator_checks.parametrize_with_checks(
-    [quick("auto", effort=0.02), quick("regression", effort=0.02)],
-    expected_failed_checks=lambda estimator: _FAILED_BY_FORESTS_TOO,
+    [quick("auto", effort=0.02), quick("regression", effort=0.02), quick("thesis")],
+    expected_failed_checks=lambda estimator: _WAIVED[estimator.preset],
 )
 def test_common_checks(estimator, check):
     check(estimator)
