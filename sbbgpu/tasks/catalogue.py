@@ -57,11 +57,14 @@ def _registered(name: str, options: Mapping[str, Any]) -> ControlTask:
     except ModuleNotFoundError:
         raise ValueError(f'{unknown}, and Gymnasium needs `pip install ".[all]"`') from None
 
+    options = {"disable_env_checker": True, **options}
     try:
-        first = gymnasium.make(name, **{"disable_env_checker": True, **options})
+        first = gymnasium.make(name, **options)
     except Exception as error:  # an environment may raise anything at a bad option
         if name in gymnasium.registry:
             raise ValueError(f"Gymnasium cannot make {name}: {error!r}") from error
         raise ValueError(f"{unknown}, and Gymnasium cannot make it: {error}") from None
-    # Unlike the name, its specification holds in a process that has not registered it.
-    return GymTask(functools.partial(gymnasium.make, first.spec or name))
+    # Unlike the name, the registry's entry holds in a process that has not registered it.
+    entry = gymnasium.spec(first.unwrapped.spec.id) if first.unwrapped.spec else name
+    first.close()
+    return GymTask(functools.partial(gymnasium.make, entry, **options))

@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 
 from sbbgpu import load, train_policy
 from sbbgpu.tasks.catalogue import make_task
@@ -93,10 +94,17 @@ def test_a_step_limit_holds_on_an_environment_that_is_not_registered():
 
 
 def test_processes_give_the_same_policy_for_an_id_that_only_this_one_knows(monkeypatch):
-    spec = gymnasium.envs.registration.EnvSpec(
-        "Short-v0", gymnasium.spec("CartPole-v1").entry_point, max_episode_steps=30
-    )
+    spec = EnvSpec("Short-v0", gymnasium.spec("CartPole-v1").entry_point, max_episode_steps=30)
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     alone, shared = (train_policy(spec.id, n_jobs=n, **QUICK) for n in (None, 2))
     assert alone.history_ == shared.history_
     assert alone.population_.programs == shared.population_.programs
+
+
+def test_a_registered_entry_point_may_wrap_its_environment(monkeypatch):
+    def make(factor):
+        return gymnasium.wrappers.TransformReward(Echo(spaces.Discrete(2)), lambda r: r * factor)
+
+    monkeypatch.setitem(gymnasium.registry, "Wrapped-v0", EnvSpec("Wrapped-v0", make))
+    policy = train_policy("Wrapped-v0", task_options={"factor": 3}, **QUICK)
+    assert policy.evaluate(n_episodes=4).rewards.tolist() == [3] * 4
