@@ -55,9 +55,11 @@ def to_numbers(columns: Columns, part: Any, needed: Container[int] | None = None
 
 
 def _as_floats(X: Any) -> Any:
-    values = np.asarray(X) if isinstance(X, list) else X
-    if _is_matrix(values):  # spares small calls the cost of `check_array`
-        return values if values.dtype in FLOATS else values.astype(float_type([values.dtype]))
+    # Both shortcuts spare small calls the cost of `check_array`.
+    if _is_matrix(X):
+        return X if X.dtype in FLOATS else X.astype(float_type([X.dtype]))
+    if isinstance(X, list) and _is_matrix(values := np.asarray(X)):
+        return values.astype(np.float64, copy=False)
     is_typed = isinstance(X, np.ndarray) or sparse.issparse(X)
     dtype = float_type([X.dtype]) if is_typed else np.float64
     try:

@@ -29,6 +29,8 @@ def as_frame(X: Any) -> pd.DataFrame | None:
         return X
     if not hasattr(X, "columns"):
         return None
+    if isinstance(X, pa.Table | pa.RecordBatch):  # Its metadata would make an index of columns.
+        return X.to_pandas(ignore_metadata=True, date_as_object=False)
     if hasattr(X, "to_pandas"):  # which keeps text in Arrow's form
         return X.to_pandas()
     return pd.DataFrame({name: np.asarray(X[name]) for name in X.columns})
@@ -98,6 +100,14 @@ def _is_text(column: pd.Series) -> bool:
     return infer_dtype(column) not in _NUMERIC | _DATES and column.dtype.kind not in "mM"
 
 
+def _since_1970(times: pd.Series) -> pd.Series:
+    epoch = pd.Timestamp(0, tz=times.dt.tz)
+    try:
+        return times - epoch
+    except pd.errors.OutOfBoundsDatetime:  # Nanoseconds span only the years 1677 to 2262.
+        return times - epoch.as_unit("s")
+
+
 def _numbers(column: pd.Series) -> np.ndarray:
     """A time becomes seconds since 1970."""
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
@@ -107,8 +117,7 @@ def _numbers(column: pd.Series) -> np.ndarray:
     if column.dtype.kind in "mM":
         if isinstance(column.dtype, pd.ArrowDtype):
             column = pa.array(column).to_pandas(date_as_object=False).rename(column.name)
-        since = column if column.dtype.kind == "m" else column - pd.Timestamp(0, tz=column.dt.tz)
-        column = since.dt.total_seconds()
+        column = (column if column.dtype.kind == "m" else _since_1970(column)).dt.total_seconds()
     try:
         return column.to_numpy(np.float64, na_value=np.nan)
     except (TypeError, ValueError) as error:

@@ -99,7 +99,8 @@ class Tally:
             return int(counts.filter(is_chosen).to_numpy().sum())
 
         self.n_distinct += len(texts)
-        self.has_marks |= not len(texts) and len(to_categories(spellings).categories) > 0
+        if not len(texts) and matches(spellings, "(?i)nan").false_count:  # NaN alone is a number
+            self.has_marks |= len(to_categories(spellings).categories) > 0
         is_date = matches(texts, DATE)
         is_number = pc.or_(is_date, matches(texts, f"{NUMBER.pattern}|{_FORMATTED}"))
         is_word = pc.invert(is_number)

@@ -175,3 +175,9 @@ def test_ctrl_c_during_a_replay_keeps_what_the_checkpoint_holds(path):
     first = interrupted("auto", 12, data, checkpoint=path)
     second = interrupted("auto", 2, data, checkpoint=path, resume=True)
     assert second.history_ == first.history_
+
+
+def test_a_list_of_rows_is_the_same_data_as_its_float64_array(tmp_path):
+    X, y = problem("auto")
+    model = quick("auto", checkpoint=tmp_path / "run.h5", resume=True)
+    model.fit(list(narrow := X.astype(np.float32)), y).fit(narrow.astype(np.float64), y)

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from sbbgpu.tables.columns import Columns
+from sbbgpu.tables.columns import Columns, as_frame
 
 
 @pytest.mark.parametrize(
@@ -61,6 +61,17 @@ def test_a_few_rows_get_the_numbers_of_many(column):
 def test_date_objects_are_times():
     X = pd.DataFrame({"day": [dt.date(2024, 1, 31), None, dt.date(1970, 1, 2)]})
     np.testing.assert_array_equal(Columns.of(X).to_numbers(X), [[19753 * 86400], [np.nan], [86400]])
+
+
+@pytest.mark.parametrize("dtype", ["datetime64[s]", "datetime64[us]"])
+def test_a_date_may_lie_far_ahead(dtype):
+    X = pd.DataFrame({"until": np.array(["9999-12-31", "1970-01-02"], dtype)})
+    np.testing.assert_array_equal(Columns.of(X).to_numbers(X), [[2932896 * 86400], [86400]])
+
+
+def test_every_column_of_an_arrow_table_is_read():
+    table = pa.table(pd.DataFrame({"size": [1.5], "shop": ["a"]}).set_index("shop"))
+    assert as_frame(table).columns.tolist() == table.column_names == ["size", "shop"]
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", ">f8"])

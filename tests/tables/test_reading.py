@@ -349,3 +349,8 @@ def test_a_wide_table_with_one_column_of_words(write):
         write("\n".join(",".join(map(str, row)) for row in rows)), header=False
     )
     assert [[*row, label] for row, label in zip(rows_of(X), y, strict=True)] == rows
+
+
+def test_a_column_of_nan_alone_is_numeric(tmp_path):
+    (path := tmp_path / "t.csv").write_text("gap,mark,y\nnan,NA,a\nNaN,NA,b\n")
+    assert rows_of(read_training_table(path)[0]) == [[None, "NA"]] * 2
