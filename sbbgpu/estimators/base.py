@@ -21,7 +21,7 @@ from sbbgpu.evolution.judge import Rate, with_weights
 from sbbgpu.evolution.loop import Observer
 from sbbgpu.extras import require
 from sbbgpu.interrupts import catching_interrupt
-from sbbgpu.models.checkpoint import Checkpoint
+from sbbgpu.models.checkpoint import Checkpoint, needs_old_rules
 from sbbgpu.tables.store import Store
 
 
@@ -115,10 +115,10 @@ class BaseSBB(FittedSBB):
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
         data = Data(X, y, sample_weight, self.working_rows, is_classifier(self), client)
         part, y, weights, positions = data.read_sample()
-        numbers = self._part_to_numbers(part, reset=not is_warm)
         if is_warm:
-            self.history_ = list(self.history_)
+            numbers, self.history_ = self._part_to_numbers(part), list(self.history_)
         else:
+            numbers = self._learn_columns(part, needs_old_rules(self.checkpoint, self.resume))
             self._start(data)
         self._learn_targets(y, weights, is_warm)
         sample = Sample(numbers, *self._encode_targets(y, weights), positions).weighty()
@@ -126,7 +126,8 @@ class BaseSBB(FittedSBB):
         settings = self._saved_parameters() | {k: vars(self)[k] for k in HOLD_CODE}
         start = [self.history_, self.n_instructions_] if is_warm else []
         rest = data.check(self.columns_, self.checkpoint is not None)
-        contents = [*sample, self.columns_.describe(), *rest, *start]
+        columns = replace(self.columns_, dates={})  # How a file spelled them changes no value.
+        contents = [*sample, columns.describe(), *rest, *start]
         checkpoint = Checkpoint(self.checkpoint, self.resume, self._seed, settings, contents)
         self._seed = checkpoint.seed
         placement, observe = Placement(self.device, self.n_jobs, client), self._observer(interrupt)

@@ -126,15 +126,14 @@ class FittedSBB(Readable, Parameters):
         rows = as_rows(X)
         return self._part_to_numbers(rows.read(0, len(rows)))
 
-    def _part_to_numbers(
-        self, part: Any, reset: bool = False, needed: Container[int] | None = None
-    ) -> Any:
-        part = checked(part)
-        if reset:
-            validate_data(self, part, skip_check_array=True)
-            self.columns_ = Columns.of(part)
-        else:
-            self._check_columns(part)
+    def _learn_columns(self, part: Any, old_rules: bool = False) -> Any:
+        """Take the columns from `part`, and return its numbers."""
+        validate_data(self, part := checked(part), skip_check_array=True)
+        self.columns_ = Columns.of(part, old_rules)
+        return to_numbers(self.columns_, part)
+
+    def _part_to_numbers(self, part: Any, needed: Container[int] | None = None) -> Any:
+        self._check_columns(part := checked(part))
         return to_numbers(self.columns_, part, needed)
 
     def _check_columns(self, part: Any) -> None:

@@ -136,8 +136,9 @@ class StreamSBB(StackSBB):
             self.columns_ = with_new_categories(
                 self.columns_, part, stream.window if stream else None
             )
-        numbers = self._part_to_numbers(part, reset=not model)
-        if not model:
+            numbers = self._part_to_numbers(part)
+        else:
+            numbers = self._learn_columns(part)
             self._start(data)
         self._learn_classes(y, weights, classes, is_warm=bool(model))
         batch = Window(numbers.copy(), y.copy(), weights, np.zeros(len(y), np.int64))

@@ -20,6 +20,7 @@ State = tuple[Any, dict[str, np.ndarray]]  # a JSON document and named arrays
 _INTERVAL = 0.5  # the least seconds between writes
 _PATIENCE = 30  # a run works this many times as long as it writes
 _BLOCK_VALUES = 1 << 20
+_RULES = 2  # by which data is read; a file without the entry has 1
 
 
 class Checkpoint:
@@ -46,7 +47,7 @@ class Checkpoint:
                 raise ValueError("resume needs a checkpoint file")
             return
         described = json.loads(json.dumps(settings, default=_describe))
-        self._identity = {"settings": described, "data": fingerprint(data)}
+        self._identity = {"settings": described, "data": fingerprint(data), "rules": _RULES}
         if not (self.path.is_file() and self.path.stat().st_size):
             self._write(self.path, (None, {}), False)
             return
@@ -97,10 +98,24 @@ class Checkpoint:
                 )
         if header["data"] != self._identity["data"]:
             raise ValueError("it was made with other data")
+        self._identity["rules"] = header.get("rules", 1)
         self.seed = int(header["seed"])
         if not 0 <= self.seed < 2**64:
             raise ValueError("its seed is out of range")
         self.state = (document["state"], arrays) if has_state else None
+
+
+def needs_old_rules(path: AnyPath | None, resume: bool) -> bool:
+    """Whether this resumes a run that version 0.2.0 began, whose data must be read as it was.
+
+    Dates were text unless they had a time's type, and more whole-number targets were classes.
+    """
+    if path is None or not resume or not Path(path).is_file():
+        return False
+    try:
+        return read_container(Path(path))[0]["checkpoint"].get("rules", 1) == 1
+    except (LookupError, TypeError, AttributeError, ValueError):  # `Checkpoint` names the fault.
+        return False
 
 
 def fingerprint(parts: Iterable[Any]) -> str:

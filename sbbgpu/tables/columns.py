@@ -96,8 +96,9 @@ def _code(cell: object, codes: dict[str, int]) -> float:
     return codes.get(str(cell), UNSEEN)
 
 
-def _is_text(column: pd.Series) -> bool:
-    return infer_dtype(column) not in _NUMERIC | _DATES and column.dtype.kind not in "mM"
+def _is_text(column: pd.Series, old_rules: bool) -> bool:
+    numeric = _NUMERIC if old_rules else _NUMERIC | _DATES
+    return infer_dtype(column) not in numeric and column.dtype.kind not in "mM"
 
 
 def _since_1970(times: pd.Series) -> pd.Series:
@@ -160,12 +161,15 @@ class Columns:
         return cls(names, categories, tuple(in_file), dates)
 
     @classmethod
-    def of(cls, X: Any) -> Columns:
-        """Describe a pandas frame, or a numeric array or sparse matrix."""
+    def of(cls, X: Any, old_rules: bool = False) -> Columns:
+        """Describe a pandas frame, or a numeric array or sparse matrix.
+
+        With `old_rules`, which are for the checkpoints of version 0.2.0, date objects are text.
+        """
         if not isinstance(X, pd.DataFrame):
             return cls([f"x{i}" for i in range(X.shape[1])], {})
         suspects = [i for i, dtype in enumerate(X.dtypes) if dtype.kind not in "biuf"]
-        texts = [i for i in suspects if _is_text(X.iloc[:, i])]
+        texts = [i for i in suspects if _is_text(X.iloc[:, i], old_rules)]
         categories = {i: sorted(set(_factorize(X.iloc[:, i])[1])) for i in texts}
         return cls([str(name) for name in X.columns], categories)
 

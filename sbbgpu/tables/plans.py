@@ -60,7 +60,7 @@ def plan_training(source: Source, blocks: Iterable[Block], options: Options) -> 
     names, n_used = full_names(source), used_width(source, source.head)
     target = _find_target(source, names[:n_used], options)
     suspects = _find_suspects(source)
-    tallies: dict[int, Tally] = defaultdict(Tally)
+    tallies: dict[int, Tally] = defaultdict(lambda: Tally(old_rules=options.old_rules))
     close = suspects | ({target} if target is not None else set())  # Their every value counts.
     labels: set[str] = set()
     for block in blocks:

@@ -51,6 +51,7 @@ class Repeats:
 class Tally:
     """What a column has held so far, in bounded memory. Dates count among the numbers."""
 
+    old_rules: bool = False  # as in `Options`
     n_cells: int = 0
     n_numbers: int = 0
     n_dates: int = 0
@@ -101,7 +102,7 @@ class Tally:
         self.n_distinct += len(texts)
         if not len(texts) and matches(spellings, "(?i)nan").false_count:  # NaN alone is a number
             self.has_marks |= len(to_categories(spellings).categories) > 0
-        is_date = matches(texts, DATE)
+        is_date = pc.and_(matches(texts, DATE), not self.old_rules)
         is_number = pc.or_(is_date, matches(texts, f"{NUMBER.pattern}|{_FORMATTED}"))
         is_word = pc.invert(is_number)
         self.n_dates += count(is_date)
@@ -153,7 +154,8 @@ class Tally:
             return False
         if self.has_fractions or count > 100:
             return True
-        return count > max(20, self.n_numbers // 10) and not self.counts_up(2 * count)
+        most_classes = max(20, self.n_numbers // (2 if self.old_rules else 10))
+        return count > most_classes and not self.counts_up(2 * count)
 
 
 def _keep(kept: set, values: list) -> None:

@@ -1,6 +1,7 @@
 """Files written by earlier releases must open whole. Never rewrite those in `stored/`."""
 
 import gzip
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +10,8 @@ import pytest
 from sbbgpu import load
 from sbbgpu.models.container import FORMAT_VERSION, read_container
 from sbbgpu.tables.store import STORE_VERSION, Store
+from tests.problems import quick
+from tests.test_cli import QUICK, run
 
 STORED = Path(__file__).parent / "stored"
 
@@ -41,6 +44,37 @@ def test_a_stored_checkpoint_is_recognised():
     assert document["state"] and not document["checkpoint"]["is_finished"]
     with pytest.raises(ValueError, match="it is a checkpoint"):
         load(STORED / "v2_checkpoint.h5")
+
+
+def assert_goes_on(resumed, stored):
+    (document, arrays), (_, earlier) = read_container(Path(resumed)), read_container(stored)
+    assert document["checkpoint"]["is_finished"] and len(arrays["work"]) > len(earlier["work"])
+    assert arrays["code"].tobytes().startswith(earlier["code"].tobytes())
+
+
+def test_a_checkpoint_of_version_0_2_keeps_its_reading_of_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(STORED / "v2_dated_rows.csv", "rows.csv")
+    shutil.copy(stored := STORED / "v2_dated_file_checkpoint.h5", "run.h5")
+    command = f"train rows.csv {QUICK} --levels 2 --checkpoint run.h5 -o m.h5"
+    for _ in range(2):  # the second time from the file that this release wrote
+        run(f"{command} --resume")
+        assert_goes_on("run.h5", stored)
+        assert len(load("m.h5").classes_) == 21 and list(load("m.h5").columns_.categories) == [1]
+    for options in ("", "--resume"):  # A new run in the same file has today's rules.
+        assert "real values" in run(f"{command} {options}").stderr
+        assert list(load("m.h5").columns_.dates) == ["day"]
+
+
+def test_a_checkpoint_of_version_0_2_keeps_date_objects_as_text(tmp_path):
+    rows = pd.read_csv(STORED / "v2_dated_rows.csv", parse_dates=["day"])
+    X, y = rows[["size"]].assign(day=rows["day"].dt.date), rows["price"]
+    path = shutil.copy(stored := STORED / "v2_dated_frame_checkpoint.h5", tmp_path)
+    model = quick("regression", checkpoint=path, resume=True)
+    with pytest.raises(ValueError, match="other data"):
+        model.fit(X, y[::-1])
+    assert model.fit(X, y).score(X, y) > 0.9 and list(model.columns_.categories) == [1]
+    assert_goes_on(path, stored)
 
 
 @pytest.mark.parametrize("version", range(1, STORE_VERSION + 1))

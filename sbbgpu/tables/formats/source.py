@@ -35,6 +35,7 @@ class Options:
     header: bool | None = None
     day_first: bool | None = None
     encoding: str = "utf-8-sig"
+    old_rules: bool = False  # read as version 0.2.0 did, to resume one of its checkpoints
     # When the file is read for a model, the names that the model knows:
     model_columns: Sequence[str] = ()
     model_unread: Sequence[str] = ()  # those of its columns that no feature reads
