@@ -154,8 +154,7 @@ class Cluster:
     def lower(self, jobs: Jobs) -> Tape:
         if not self._slots:
             return Cpu().lower(jobs)
-        # A GPU runs a tape that suits a CPU, but a CPU has no accumulator.
-        return lower_within(jobs, Tuning(), min(self._slots), len(self._slots) == len(self.workers))
+        return lower_within(jobs, Tuning(), min(self._slots))  # a CPU runs a GPU's tape too
 
     def store(self, tape: Tape, table: _Spread, out: _Spread) -> None:
         self.workers.tell([("store", pack(tape), table.handle, out.handle)] * len(self.workers))

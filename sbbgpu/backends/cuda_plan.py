@@ -49,10 +49,10 @@ def padded_length(n_points: int) -> int:
     return max(1, -(-n_points // tile)) * tile
 
 
-def lower_within(jobs: Jobs, tuning: Tuning, max_slots: int, accumulator: bool = True) -> Tape:
+def lower_within(jobs: Jobs, tuning: Tuning, max_slots: int) -> Tape:
     """A tape for a GPU whose blocks have room for `max_slots`."""
     for share in (tuning.share, False):
-        tape = lower(jobs, Target(tuning.segment_steps, accumulator, share))
+        tape = lower(jobs, Target(tuning.segment_steps, accumulator=True, share=share))
         if tape.n_slots <= max_slots:
             return tape
     raise ValueError(
