@@ -11,7 +11,7 @@ from sbbgpu.episodes.cpu import CpuEngine
 from sbbgpu.episodes.cuda import CudaEngine
 from sbbgpu.episodes.forest import Forest
 from sbbgpu.policies.scaling import centers_and_scales
-from sbbgpu.policies.stepping import Stepper, StepperPool
+from sbbgpu.policies.stepping import Stepper, StepperPool, start_pool
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.tables.features import Features
 from sbbgpu.tasks.control import ControlTask
@@ -62,7 +62,7 @@ class Player:
                 f"{task.name} steps in Python, so device must be 'auto' or 'cpu', not {device!r}"
             )
         elif isinstance(task, GymTask) and n_jobs is not None and n_cores > 1:
-            self._pool = StepperPool(self.stepper, n_cores)
+            self._pool = start_pool(self.stepper, n_cores)
 
     @property
     def is_compiled(self) -> bool:

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -68,11 +69,14 @@ class StepperPool:
 
         self._pool = ProcessPoolExecutor(n_processes, initializer=_adopt, initargs=(stepper,))
         self._n_processes = n_processes
-        if threading.current_thread() is threading.main_thread():
-            handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # inherited, until `_adopt`
-            try:
-                self._pool.submit(int)  # starts them all
-            finally:
+        is_main = threading.current_thread() is threading.main_thread()
+        handler = signal.getsignal(signal.SIGINT) if is_main else None
+        if handler is not None:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # inherited, until `_adopt`
+        try:
+            self._pool.submit(int)  # starts them all
+        finally:
+            if handler is not None:
                 signal.signal(signal.SIGINT, handler)
 
     def play(self, forest: Forest, roots: np.ndarray, starts: np.ndarray) -> Totals:
@@ -87,6 +91,16 @@ class StepperPool:
             rewards[i::n], steps[i::n], has_won = future.result()
             forest.has_won[has_won != 0] = 1
         return rewards, steps
+
+
+def start_pool(stepper: Stepper, n_processes: int) -> StepperPool | None:
+    """None, with a warning, if the task cannot be pickled or this process may have no children."""
+    try:
+        return StepperPool(stepper, n_processes)
+    except Exception as error:  # pickling a user's object may raise anything
+        message = f"{stepper.task.name} plays in one process, since no other can start: {error}"
+        warnings.warn(message, stacklevel=4)
+        return None
 
 
 _adopted: Stepper  # in a process of a pool

@@ -1,5 +1,6 @@
 """Gymnasium environments as tasks."""
 
+import threading
 from typing import ClassVar
 
 import gymnasium
@@ -108,3 +109,16 @@ def test_a_registered_entry_point_may_wrap_its_environment(monkeypatch):
     monkeypatch.setitem(gymnasium.registry, "Wrapped-v0", EnvSpec("Wrapped-v0", make))
     policy = train_policy("Wrapped-v0", task_options={"factor": 3}, **QUICK)
     assert policy.evaluate(n_episodes=4).rewards.tolist() == [3] * 4
+
+
+def test_an_environment_that_cannot_be_pickled_plays_in_one_process():
+    class Locked(Echo):
+        def __init__(self):
+            self.action_space, self.lock = spaces.Discrete(2), threading.Lock()
+
+        def __deepcopy__(self, memo):
+            return Locked()
+
+    with pytest.warns(UserWarning, match="Locked plays in one process.*cannot pickle"):
+        policy = train_policy(Locked(), n_jobs=2, **QUICK)
+    assert policy.history_ == train_policy(Locked(), **QUICK).history_
