@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from sbbgpu.jit import jit
-
-_LARGEST = float(np.finfo(np.float32).max)
+from sbbgpu.programs.arithmetic import LARGEST
 
 
 def check_integer(what: str, value: Any, low: int, high: int) -> int:
@@ -41,7 +40,7 @@ def check_numbers(what: str, values: Any) -> np.ndarray:
     flat = array.ravel("K")
     if not _are_finite(flat if flat.dtype == np.float32 else np.asarray(flat, np.float64)):
         rows = np.array(array, np.float64, ndmin=1)
-        at = np.argwhere(~(abs(rows) <= _LARGEST))[0]
+        at = np.argwhere(~(abs(rows) <= LARGEST))[0]
         raise ValueError(f"{what} must be finite in float32, but row {at[0]} holds {rows[*at]}")
     return array
 
@@ -50,5 +49,5 @@ def check_numbers(what: str, values: Any) -> np.ndarray:
 def _are_finite(values: np.ndarray) -> bool:
     n_finite = 0
     for i in range(len(values)):
-        n_finite += abs(values[i]) <= _LARGEST
+        n_finite += abs(values[i]) <= LARGEST
     return n_finite == len(values)
