@@ -290,3 +290,18 @@ def test_numpy_files_run_no_code_and_have_their_indices_checked(path):
 def test_a_store_without_names_is_lined_up_by_position(path):
     write_store(path, [(X, None)])
     assert rows_of(read_matching_table(path, [*"abc"], [], "y")[0]) == X.tolist()
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("1,b,n\n{0 2, 1 b}\n{2 n}", [[1, "b"], [2, "b"], [0, "it's, a"]]),
+        ("{0 '1', 1 b, 2 n}\n{1 '?'}\n{1 ?, 2 n}", [[1, 1, 0], [0, 0, 1], [0, None, 0]]),
+    ],
+    ids=["among dense rows", "with quotes"],
+)
+def test_unusual_sparse_arff_rows(rows, expected, tmp_path):
+    header = "@attribute x real\n@attribute c {\"it's, a\",b,'?'}\n@attribute y {m,n}\n"
+    (path := tmp_path / "t.arff").write_text(f"@relation r\n{header}@data\n{rows}\n")
+    X, y = read_training_table(path)
+    assert rows_of(X) == expected and y.tolist() == ["n", "m", "n"]

@@ -112,6 +112,25 @@ def _split(lines: list[str]) -> tuple[pa.Array, np.ndarray]:
     return pc.ascii_trim_whitespace(rows.flatten()), rows.value_lengths().to_numpy()
 
 
+def _split_pairs(lines: list[str], width: int) -> tuple[np.ndarray, np.ndarray, pa.Array]:
+    """The row, the attribute and the cell of each pair."""
+    fault = ValueError(f"expected '{{index value, ...}}', with distinct indices below {width}")
+    if not all(line[0] + line[-1] == "{}" for line in lines):
+        raise fault
+    pairs, counts = _split([line[1:-1] for line in lines])
+    is_filled = pc.binary_length(pairs).to_numpy() > 0
+    rows = np.repeat(np.arange(len(lines)), counts)[is_filled]
+    parts = pc.ascii_split_whitespace(pairs.filter(is_filled), max_splits=1)
+    if (parts.value_lengths().to_numpy() != 2).any():
+        raise fault
+    indices, cells = split_columns(parts.flatten(), 2)
+    indices = indices.cast(pa.int32()).to_numpy()
+    keys = np.sort(rows * width + indices, kind="stable")
+    if ((indices < 0) | (indices >= width)).any() or (keys[1:] == keys[:-1]).any():
+        raise fault
+    return rows, indices, cells
+
+
 def _decode(cells: pa.Array, name: str, kind: Any) -> pa.Array:
     """Cells without their quotes. Those of a nominal attribute are declared categories."""
     if kind is float:
@@ -130,8 +149,17 @@ def _check(value: str, name: str, kind: Any) -> str:
     return value
 
 
+def _as_dense(header: _Header, line: str) -> str:
+    """A sparse row among dense ones. It omits zeros and first nominal values."""
+    row = [repr(next(iter(kind))) if isinstance(kind, dict) else "0" for kind in header.kinds]
+    _, indices, cells = _split_pairs([line], len(row))
+    for i, cell in zip(indices, cells.to_pylist(), strict=True):
+        row[i] = cell
+    return ",".join(row)
+
+
 def _parse_dense(header: _Header, lines: list[str]) -> tuple[dict[int, pa.Array], None]:
-    cells, counts = _split(lines)
+    cells, counts = _split([_as_dense(header, line) if line[0] == "{" else line for line in lines])
     width = len(header.names)
     if len(wrong := counts[counts != width]):
         raise ValueError(f"expected {width} fields, but found {wrong[0]}")
@@ -162,10 +190,10 @@ class _SparseLayout:
         self.is_numeric = np.array([kind is float for kind in header.kinds])
 
     def parse(self, lines: list[str]) -> tuple[dict[int, pa.Array], Any]:
-        rows, indices, cells = self._split_pairs(lines)
+        rows, indices, cells = _split_pairs(lines, len(self.header.names))
         is_number, is_text = self.is_numeric[indices], np.isin(indices, list(self.texts))
         is_nominal = ~is_number & ~is_text
-        numbers = plain_numbers(cells.filter(is_number))
+        numbers = plain_numbers(_decode(cells.filter(is_number), "", float))
         if numbers is None:
             raise ValueError("a numeric attribute holds something else")
         columns, values = indices.copy(), np.zeros(len(indices))
@@ -184,37 +212,21 @@ class _SparseLayout:
         }
         return texts, X
 
-    def _split_pairs(self, lines: list[str]) -> tuple[np.ndarray, np.ndarray, pa.Array]:
-        """The row, the attribute and the cell of each pair."""
-        width = len(self.header.names)
-        fault = ValueError(f"expected '{{index value, ...}}', with distinct indices below {width}")
-        if not all(line[0] + line[-1] == "{}" for line in lines):
-            raise fault
-        pairs, counts = _split([line[1:-1] for line in lines])
-        is_filled = pc.binary_length(pairs).to_numpy() > 0
-        rows = np.repeat(np.arange(len(lines)), counts)[is_filled]
-        parts = pc.ascii_split_whitespace(pairs.filter(is_filled), max_splits=1)
-        if (parts.value_lengths().to_numpy() != 2).any():
-            raise fault
-        indices, cells = split_columns(parts.flatten(), 2)
-        indices = indices.cast(pa.int32()).to_numpy()
-        keys = np.sort(rows * width + indices, kind="stable")
-        if ((indices < 0) | (indices >= width)).any() or (keys[1:] == keys[:-1]).any():
-            raise fault
-        return rows, indices, cells
-
     def _indicate(self, indices: np.ndarray, cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         """Each nominal cell's column, and its value there: 1, 0 for a first value, or NaN."""
         encoded = cells.dictionary_encode()
-        spellings = [_unquote(cell) for cell in encoded.dictionary.to_pylist()]
+        spellings = encoded.dictionary.to_pylist()
         keys = indices.astype(np.int64) * len(spellings) + encoded.indices.to_numpy()
         places, distinct = pd.factorize(keys)
         columns, values = np.empty(len(distinct), np.int32), np.empty(len(distinct))
         for at, key in enumerate(distinct.tolist()):
             i, code = divmod(key, len(spellings))
-            value = _check(spellings[code], self.header.names[i], self.header.kinds[i])
-            columns[at] = self.indicators.get((i, value), i)
-            values[at] = np.nan if value == "?" else (i, value) in self.indicators
+            value = _check(_unquote(spellings[code]), self.header.names[i], self.header.kinds[i])
+            if spellings[code] == "?":  # In quotes, it is a value like any other.
+                columns[at], values[at] = i, np.nan
+            else:
+                columns[at] = self.indicators.get((i, value), i)
+                values[at] = (i, value) in self.indicators
         return columns[places], values[places]
 
     def _text_column(self, i: int, rows: np.ndarray, cells: pa.Array, n_rows: int) -> pa.Array:
