@@ -94,6 +94,7 @@ def test_a_step_limit_holds_on_an_environment_that_is_not_registered():
     assert make_task(gymnasium.wrappers.TimeLimit(environment, 2500)).max_steps == 2500
 
 
+@pytest.mark.filterwarnings("error:.*plays in one process")
 def test_processes_give_the_same_policy_for_an_id_that_only_this_one_knows(monkeypatch):
     spec = EnvSpec("Short-v0", gymnasium.spec("CartPole-v1").entry_point, max_episode_steps=30)
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
