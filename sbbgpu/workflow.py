@@ -203,8 +203,7 @@ def _score(estimator: Estimator, table: Table, y: pd.Series) -> dict[str, float 
 def _fit(estimator: Estimator, X: Any, y: Any) -> float:
     """Fit under a progress bar, and return the seconds taken."""
     unit = "generations" if estimator.preset == "thesis" else "rounds"
-    with progress_bar(unit) as show, warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _say(f"Warning: {message}")
+    with progress_bar(unit) as show:
         started = time.perf_counter()
         estimator.set_params(callback=show).fit(X, y)
         return time.perf_counter() - started

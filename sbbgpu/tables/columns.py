@@ -17,9 +17,9 @@ from sbbgpu.jit import entry
 
 UNSEEN = -1.0  # the code of a category that training did not have
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))  # what compiled code reads
+LARGEST = float(np.finfo(np.float32).max)
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATES = {"date", "datetime"}
-_LARGEST = float(np.finfo(np.float32).max)
 _FEW_CELLS = 512  # up to here, a loop over cells costs less than pandas does for each column
 
 
@@ -46,7 +46,7 @@ def float_type(dtypes: Iterable[Any]) -> type:
 def _has_large(values: np.ndarray) -> bool:
     found = False
     for i in range(len(values)):
-        found |= abs(values[i]) > np.float32(_LARGEST)
+        found |= abs(values[i]) > np.float32(LARGEST)
     return found
 
 
@@ -181,7 +181,7 @@ class Columns:
         if isinstance(X, pd.DataFrame):
             X = self._frame_numbers(X, self.categories if needed is None else needed)
         if _exceeds_float32(X if isinstance(X, np.ndarray) else X.data):
-            row, column = (int(at[0]) for at in (abs(X) > _LARGEST).nonzero())
+            row, column = (int(at[0]) for at in (abs(X) > LARGEST).nonzero())
             raise ValueError(
                 f"column {self.names[column]!r} holds infinity or a value too large for float32, "
                 f"in row {row}"

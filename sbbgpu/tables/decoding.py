@@ -18,11 +18,10 @@ from sbbgpu.tables.cells import (
     to_categories,
     to_numbers,
 )
+from sbbgpu.tables.columns import LARGEST
 from sbbgpu.tables.dates import to_seconds
 from sbbgpu.tables.formats.source import Block
 from sbbgpu.tables.plans import Plan, is_blank
-
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 class Misfit(ValueError):
@@ -98,8 +97,8 @@ class Decoder:
                 plain[i] if i in plain else self._parse(block, n, i) for n, i in columns.items()
             ]
             values = np.array(parts).T if parts else np.empty((len(block.places), 0), np.float32)
-        if (abs(values.data if sparse.issparse(values) else values) > _LARGEST).any():
-            row, column = (int(at[0]) for at in (abs(values) > _LARGEST).nonzero())
+        if (abs(values.data if sparse.issparse(values) else values) > LARGEST).any():
+            row, column = (int(at[0]) for at in (abs(values) > LARGEST).nonzero())
             cell = str(block.column(positions[column])[row]).strip()[:40]
             fault = self._fault(list(columns)[column], positions[column], cell)
             raise Misfit(f"{self._place(block, row)}: {fault}")

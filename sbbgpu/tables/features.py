@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 from sbbgpu.jit import entry, jit
 from sbbgpu.programs.llvm import apply_operator, clean_scalar
 from sbbgpu.programs.operators import OPCODES
-from sbbgpu.tables.columns import FLOATS
+from sbbgpu.tables.columns import FLOATS, LARGEST
 
 # With z = (value - center) / spread, where a missing value is `fill`:
 SCALED = 0  # z
@@ -25,7 +25,6 @@ FEATURE = np.dtype(
     [("column", "<i4"), ("kind", "<i4"), ("center", "<f8"), ("spread", "<f8"), ("fill", "<f8")]
 )
 BLOCK_VALUES = 1 << 20
-_LARGEST = float(np.finfo(np.float32).max)
 _TILE = 256  # rows, which stay in the cache while their columns are read
 _LOG = OPCODES["log"]
 
@@ -66,7 +65,7 @@ def _compute(
             if kind <= SQUASHED:
                 for i in range(count):
                     z = ((values[i] if values[i] == values[i] else fill) - center) / spread
-                    result[i] = clean_scalar(np.float32(max(-_LARGEST, min(z, _LARGEST))))
+                    result[i] = clean_scalar(np.float32(max(-LARGEST, min(z, LARGEST))))
             elif kind == RATED:
                 for i in range(count):
                     is_known = 0 <= values[i] < spread

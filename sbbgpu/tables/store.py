@@ -148,7 +148,7 @@ def write_store(
                 writer.add(X, y)
         if writer is None:
             raise ValueError("there are no rows to store")
-        writer.finish(in_file, task, dates)
+        writer.finish(in_file, task, dates or {})
     return Store(path)
 
 
@@ -181,9 +181,11 @@ class _Writer:
             raise ValueError(f"in the batch that starts at row {self.n_rows:,}: {error}") from None
         self.n_rows += X.shape[0]
 
-    def finish(self, in_file: Sequence[str], task: str | None, dates: dict | None) -> None:
+    def finish(
+        self, in_file: Sequence[str], task: str | None, dates: dict[str, bool | None]
+    ) -> None:
         name = None if self.target_name is None else str(self.target_name)
-        document = {
+        document: dict[str, Any] = {
             "columns": self.names,
             "file_columns": list(in_file),
             "task": task,
@@ -192,7 +194,7 @@ class _Writer:
             "target": {"name": name, "labels": list(self.labels)} if "y" in self.file else None,
         }
         self.digest.update(json.dumps(document).encode())
-        document["file_dates"] = dates or {}  # They change no value, so the digest leaves them out.
+        document["file_dates"] = dates  # They change no value, so the digest leaves them out.
         text = json.dumps(document | {"sha256": self.digest.hexdigest()})
         self.file["document"] = np.frombuffer(text.encode(), np.uint8)
         self.file.attrs.update(format=_FORMAT, version=STORE_VERSION)
