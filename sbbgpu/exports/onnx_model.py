@@ -11,12 +11,12 @@ from onnx import TensorProto, helper
 from sbbgpu.exports.onnx_graph import Graph
 from sbbgpu.exports.plan import is_constant
 from sbbgpu.exports.predictor import Predictor
+from sbbgpu.programs.arithmetic import LARGEST
 from sbbgpu.tables.columns import UNSEEN
 from sbbgpu.tables.features import IS_CATEGORY, IS_MISSING, RATED
 
 _OPSETS = {"": 18, "ai.onnx.ml": 2}
 _BLOCK_VALUES = 1 << 23  # values times rows, in one turn of the loop over rows
-_LARGEST = float(np.finfo(np.float32).max)
 _MISSING = ("", "nan", "None", "<NA>")  # a string tensor has no null; these are how Python's print
 
 
@@ -149,7 +149,7 @@ def _features(graph: Graph, kind: int, x: str, specs: np.ndarray, rates: np.ndar
         return graph("Gather", rates, graph.cast(index, np.int64))
     x = graph("Where", specs["rounded"], graph.cast(graph.cast(x, np.float32), np.float64), x)
     filled = graph("Where", graph("IsNaN", x), specs["fill"], x)
-    return graph("Clip", graph("Div", graph("Sub", filled, center), spread), -_LARGEST, _LARGEST)
+    return graph("Clip", graph("Div", graph("Sub", filled, center), spread), -LARGEST, LARGEST)
 
 
 def _predict(graph: Graph, model: Predictor, results: str) -> list[onnx.ValueInfoProto]:
