@@ -77,6 +77,13 @@ class Evaluator:
             self._targets = self.backend.place(columns)
             self._total_weight = np.square(columns[:, 1], dtype=np.float64).sum()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Place the tables again, since another CPU may pad their rows differently."""
+        vars(self).update(state)
+        for name in ("table", "_labels", "_targets"):
+            if state[name] is not None:
+                setattr(self, name, self.backend.place(state[name][:, : self.n_points].T))
+
     @property
     def device(self) -> str:
         """Where the data lies: "cpu" or "cuda:N"."""

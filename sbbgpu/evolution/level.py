@@ -15,7 +15,7 @@ from sbbgpu.evolution.drafts import Draft
 from sbbgpu.evolution.edits import make_palette
 from sbbgpu.evolution.points import choose_parents, point_fitness
 from sbbgpu.evolution.population import Hosts, Symbionts
-from sbbgpu.evolution.profiles import Profiles
+from sbbgpu.evolution.profiles import Profiles, measure_given
 from sbbgpu.evolution.random import uniforms
 from sbbgpu.evolution.seeding import plant
 from sbbgpu.evolution.selection import (
@@ -33,6 +33,11 @@ from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.teams import Teams
 
 _SHAPING = ("n_teams", "team_gap", "max_team_size", "max_program_length", "n_registers")
+# A level pickled by 0.2.0 holds shorter tuples of these kinds. They load, and are then dropped.
+for _kind in (Profiles, Variation):
+    _kind.__new__.__defaults__ = (None,) * len(_kind._fields)
+
+_DERIVED = ("profiles", "variation", "_scratch")
 _MAX_MEASURED = 10_000  # points, for a matrix of their distances
 
 
@@ -46,11 +51,16 @@ class Level:
         self.n_actions = len(below.roots) if below else task.n_actions
         self.symbionts, self.hosts = Symbionts.empty(settings), Hosts.empty(settings)
         self.inputs = task.sample_inputs(rng, settings.n_profile_points)
-        self.profiles = Profiles.on(self.inputs, *self.symbionts.code.shape)
         self.parents, self.children = np.split(np.arange(settings.n_teams), [-settings.team_gap])
         self.breeders = self.parents  # from which each child's parent is drawn
-        self._draft = Draft.empty(settings.max_program_length)
-        self._living, self._free = np.empty((2, len(self.symbionts.code)), np.int64)  # scratch
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What is derived stays behind: its layout depends on the CPU and on the release."""
+        return {name: value for name, value in vars(self).items() if name not in _DERIVED}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget()
 
     def retune(self, settings: ThesisSettings) -> None:
         """Carry on under new settings, which must keep the populations' shapes."""
@@ -68,7 +78,7 @@ class Level:
             raise ValueError(
                 f"n_points over {_MAX_MEASURED:,} needs point_selection='raw' or 'rss'"
             )
-        self.variation = Variation.of(settings)
+        self._forget()
         # A pickle of these brings their definitions to another process.
         self.own_operators = [OPERATORS[op] for op in settings.operators if op & OWN]
         self.palette = None
@@ -104,11 +114,12 @@ class Level:
         return self._fill(self.children, self.breeders)
 
     def _fill(self, children: np.ndarray, parents: np.ndarray) -> np.ndarray:
+        draft, living, free = self._scratch
         n_new = breed(
             self.rng, self.hosts, self.symbionts, self.profiles, self.variation, self.palette,
-            self._draft, self.n_actions, parents, children, self._living, self._free,
+            draft, self.n_actions, parents, children, living, free,
         )  # fmt: skip
-        return self._free[:n_new]
+        return free[:n_new]
 
     def select(self, outcomes: np.ndarray) -> None:
         """Remove the least fit. Of equally fit points the newer goes, and of hosts the older."""
@@ -201,6 +212,28 @@ class Level:
         programs = Programs(self.symbionts.effective[living]).without_introns()
         top = Hierarchy(programs, teams, self.symbionts.actions[living], np.arange(len(teams)))
         return self.below.with_level(top) if self.below else top
+
+    @cached_property
+    def profiles(self) -> Profiles:
+        symbionts = self.symbionts
+        profiles = Profiles.on(self.inputs, *symbionts.code.shape)
+        for symbiont in symbionts.references.nonzero()[0]:
+            program = symbionts.effective[symbiont, : symbionts.effective_lengths[symbiont]]
+            measure_given(profiles, symbiont, program)
+        return profiles
+
+    @cached_property
+    def variation(self) -> Variation:
+        return Variation.of(self.settings)
+
+    @cached_property
+    def _scratch(self) -> tuple[Draft, np.ndarray, np.ndarray]:
+        living, free = np.empty((2, len(self.symbionts.code)), np.int64)
+        return Draft.empty(self.settings.max_program_length), living, free
+
+    def _forget(self) -> None:
+        for name in _DERIVED:
+            vars(self).pop(name, None)
 
     @cached_property
     def _action_sizes(self) -> np.ndarray:

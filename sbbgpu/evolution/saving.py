@@ -6,7 +6,6 @@ import numpy as np
 
 from sbbgpu.evolution.arena import Task
 from sbbgpu.evolution.level import Level
-from sbbgpu.evolution.profiles import Profiles, measure_given
 from sbbgpu.programs.programs import Programs
 
 _ARRAYS = (
@@ -37,11 +36,6 @@ def restore_level(level: Level, task: Task, max_size: int, state: Mapping[str, n
         setattr(level, name, state[name])
     if not is_sound(level):
         raise ValueError("its populations are inconsistent")
-    symbionts = level.symbionts
-    level.profiles = Profiles.on(level.inputs, *symbionts.code.shape)
-    for symbiont in symbionts.references.nonzero()[0]:
-        program = symbionts.effective[symbiont, : symbionts.effective_lengths[symbiont]]
-        measure_given(level.profiles, symbiont, program)
 
 
 def is_sound(level: Level) -> bool:

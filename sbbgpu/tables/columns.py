@@ -136,6 +136,9 @@ class Columns:
     # The columns that a training file spelled as dates, and whether the day came first, if known.
     dates: dict[str, bool | None] = field(default_factory=dict)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"dates": {}} | state)  # a model pickled by 0.2.0 has none
+
     def describe(self) -> dict[str, Any]:
         """The entries of a stored file's document."""
         categories = list(self.categories.items())

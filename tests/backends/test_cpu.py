@@ -1,6 +1,7 @@
 """The CPU's shortcuts, which must not change a bit."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -51,3 +52,19 @@ def test_threads_change_no_bit(n_points):
     one, many = (Evaluator(X, "cpu", n_jobs, targets=X[:, 0]) for n_jobs in (1, 4))
     assert_same_bits(many.bids(programs), one.bids(programs))
     assert_same_bits(many.squared_errors(programs), one.squared_errors(programs))
+
+
+def test_an_evaluator_pickled_on_a_cpu_that_pads_less_gives_the_same_results():
+    X, programs = np.random.default_rng(0).normal(size=(70, 2)), Programs.parse("r0 = cos(x0)")
+    evaluator = Evaluator(X, "cpu", targets=X[:, 1])
+    expected = evaluator.squared_errors(programs)
+    evaluator.table, evaluator._targets = evaluator.table[:, :72], evaluator._targets[:, :72]
+    assert pickle.loads(pickle.dumps(evaluator)).squared_errors(programs) == expected
+
+
+@pytest.mark.parametrize("n_points", [1, 33, 1000, 100_000])
+def test_every_row_of_a_table_starts_a_cache_line(n_points):
+    table = (cpu := Cpu()).place(np.ones((n_points, 3)))
+    taken = cpu.take(table, np.arange(3), np.arange(n_points))
+    for rows in (table, taken, cpu.empty(table.shape, np.float32)):
+        assert rows.shape == table.shape and not any(row.ctypes.data % 64 for row in rows)
