@@ -97,7 +97,6 @@ class Growth:
         """Seat the recruits, or else empty the seat, if that lowers the loss plus the price."""
         if seat.old and not any(voter is seat.old for voter in self.voters):
             return
-        loss = self.residuals.training_loss()
         options = [seat.rivals + recruits, *([seat.rivals] if seat.incumbent is not None else [])]
         for members in options:
             voter = Voter(seat.output, members, 1.0)
@@ -106,12 +105,10 @@ class Growth:
             scale, offset, gain = self.residuals.fit(voter, seat.old, RIDGE)
             if scale < 0 and len(members) > 1 and self._is_plain:
                 continue
-            self.residuals.apply(scale, offset)
             growth = voter.size - (seat.old.size if seat.old else 0)
-            if self.residuals.training_loss() + seat.price * growth < loss:
+            if self.residuals.apply_if_better(scale, offset, seat.price * growth):
                 self._record(voter._replace(scale=scale, gain=gain), seat.old, offset)
                 return
-            self.residuals.undo()
 
     def _room(self, output: int) -> int:
         return int(min(self.max_size - self.size, _MAX_OUTPUT_SIZE - self._sizes[output]))

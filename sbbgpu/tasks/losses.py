@@ -11,7 +11,7 @@ from sbbgpu.backends.evaluator import Evaluator
 from sbbgpu.programs.expressions import Expression, apply, feature
 from sbbgpu.programs.programs import Programs
 
-TARGET, SUMMARY, FIRST_SCORE = 0, 1, 9  # the rows that losses read
+TARGET, SUMMARY, FIRST_SCORE = 0, 1, 8  # the rows that losses read
 MAX_LOSS = 4096.0  # of one point
 
 _SCORE_LIMIT = 40.0  # keeps a sum of exponentials within float32
@@ -25,6 +25,9 @@ class Loss(Protocol):
     value: Expression
     miss: Expression  # averages to one minus the score that users see
 
+    def value_if(self, output: int, score: Expression) -> Expression:
+        """What `value` would be with another score for one output."""
+
     def derivatives(self, output: int) -> tuple[Expression, Expression]:
         """The slope and the curvature of `value` in one output's score."""
 
@@ -35,6 +38,23 @@ class Loss(Protocol):
         """The noise in a slope, given the mean loss. Dividing by its square gives nats."""
 
 
+def _bounded(score: Expression) -> Expression:
+    return score.clip(-_SCORE_LIMIT, _SCORE_LIMIT)
+
+
+def _total_odds(scores: list[Expression]) -> Expression:
+    return functools.reduce(operator.add, (apply("exp", _bounded(score)) for score in scores))
+
+
+def _own_score(scores: list[Expression]) -> Expression:
+    if_own = (score.then("only", feature(TARGET), c) for c, score in enumerate(scores))
+    return functools.reduce(operator.add, if_own)
+
+
+def _error(score: Expression) -> Expression:
+    return (score - feature(TARGET)).clip(-math.sqrt(MAX_LOSS), math.sqrt(MAX_LOSS))
+
+
 class LogLoss:
     """The cross-entropy of a softmax over one score per class."""
 
@@ -42,20 +62,20 @@ class LogLoss:
 
     def __init__(self, n_classes: int) -> None:
         self.n_outputs = n_classes
-        scores = [feature(FIRST_SCORE + c) for c in range(n_classes)]
-        bounded = [score.clip(-_SCORE_LIMIT, _SCORE_LIMIT) for score in scores]
-        self._odds = [apply("exp", score) for score in bounded]
-        self.summary = functools.reduce(operator.add, self._odds)
-        if_own = (score.then("only", feature(TARGET), c) for c, score in enumerate(scores))
-        own = functools.reduce(operator.add, if_own)
-        self.value = apply("log", feature(SUMMARY)) - own.clip(-_SCORE_LIMIT, _SCORE_LIMIT)
+        self._scores = scores = [feature(FIRST_SCORE + c) for c in range(n_classes)]
+        self.summary, own = _total_odds(scores), _own_score(scores)
+        self.value = apply("log", feature(SUMMARY)) - _bounded(own)
         # Nudging earlier classes up gives them the ties, as prediction does.
         nudged = [score - c * _NUDGE for c, score in enumerate(scores)]
         best = functools.reduce(lambda a, b: a.then("max", b), nudged)
         self.miss = apply("step", best - own - feature(TARGET) * -_NUDGE, _NUDGE / 2)
 
+    def value_if(self, output: int, score: Expression) -> Expression:
+        scores = [*self._scores[:output], score, *self._scores[output + 1 :]]
+        return apply("log", _total_odds(scores)) - _bounded(_own_score(scores))
+
     def derivatives(self, output: int) -> tuple[Expression, Expression]:
-        p = self._odds[output] / feature(SUMMARY)
+        p = _total_odds([self._scores[output]]) / feature(SUMMARY)
         slope = p - apply("match", feature(TARGET), output)
         return slope, (p - p * p).then("max", abs(slope) * _MIN_CURVATURE)
 
@@ -75,10 +95,12 @@ class SquaredLoss:
     summary: Expression | None = None
 
     def __init__(self) -> None:
-        limit = math.sqrt(MAX_LOSS)
-        self._error = (feature(FIRST_SCORE) - feature(TARGET)).clip(-limit, limit)
+        self._error = _error(feature(FIRST_SCORE))
         self.miss = self._error * self._error
-        self.value = self.miss * 0.5
+        self.value = self.value_if(0, feature(FIRST_SCORE))
+
+    def value_if(self, output: int, score: Expression) -> Expression:
+        return _error(score) * _error(score) * 0.5
 
     def derivatives(self, output: int) -> tuple[Expression, Expression]:
         return self._error, self._error * 0.0 + 1.0

@@ -13,13 +13,13 @@ from sbbgpu.backends.backend import Array, Backend
 from sbbgpu.backends.formulas import PARAMETERS, Formulas
 from sbbgpu.backends.measures import TERM_LIMIT
 from sbbgpu.programs.arithmetic import BID_LIMIT, ROUNDER
-from sbbgpu.programs.expressions import compile_expressions, feature
+from sbbgpu.programs.expressions import Expression, compile_expressions, feature
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.programs import pad_rows
 from sbbgpu.programs.stack import Voter, chain
 from sbbgpu.tasks.losses import FIRST_SCORE, MAX_LOSS, SUMMARY, TARGET, Loss
 
-_TRAIN, _JUDGED, _TEMPERED, _NOISE, _NEW, _OLD, _SAVED = range(SUMMARY + 1, FIRST_SCORE)
+_TRAIN, _JUDGED, _TEMPERED, _NOISE, _NEW, _OLD = range(SUMMARY + 1, FIRST_SCORE)
 _MAX_WEIGHT = TERM_LIMIT / MAX_LOSS / 2
 
 _LOUDEST = 1 / 200  # the largest share of the held-out loss that a point may have a say in
@@ -41,6 +41,13 @@ class Fit(NamedTuple):
     gain: float  # in nats, by the quadratic model
 
 
+def _updated(output: int, replaces: bool) -> Expression:
+    """An output's score with the new voter, whose scale and offset are the parameters."""
+    score, (scale, offset, *_) = feature(FIRST_SCORE + output), PARAMETERS
+    score = score - feature(_OLD) if replaces else score
+    return score.then("addmul", feature(_NEW), scale) + offset
+
+
 class Sheet:
     """The formulas for one loss on one device. Those for an output are made on demand."""
 
@@ -50,8 +57,8 @@ class Sheet:
         self.summary = self.lower(loss.summary) if loss.summary else None
         self.value, self.miss = self.lower(loss.value), self.lower(loss.miss)
         self.one = backend.lower(Jobs.bids(compile_expressions([1.0])))
-        self.copy = functools.cache(lambda row: self.lower(feature(row)))
-        self.update = functools.cache(self._update)
+        self.update = functools.cache(lambda *seat: self.lower(_updated(*seat)))
+        self.value_if = functools.cache(self._value_if)
         self.moments = functools.cache(self._moments)
         self.sampling_rows = functools.cache(self._sampling_rows)
 
@@ -78,10 +85,8 @@ class Sheet:
         g = (g - h * feature(_OLD)).clip(-limit, limit) if replaces else g
         return self.lower(g, h, g * f, h * f, h * f * f)
 
-    def _update(self, output: int, replaces: bool) -> Formulas:
-        score, (scale, offset, *_) = feature(FIRST_SCORE + output), PARAMETERS
-        score = score - feature(_OLD) if replaces else score
-        return self.lower(score.then("addmul", feature(_NEW), scale) + offset)
+    def _value_if(self, output: int, replaces: bool) -> Formulas:
+        return self.lower(self.loss.value_if(output, _updated(output, replaces)))
 
 
 class Residuals:
@@ -183,16 +188,18 @@ class Residuals:
 
     def apply(self, scale: float, offset: float) -> None:
         """Put the voter last fitted in the place of the old one, with this scale and offset."""
-        row, self._saved_loss = FIRST_SCORE + self._fitted[0], self._loss
-        self.sheet.copy(row).store(self.table, self._row(_SAVED))
-        self.sheet.update(*self._fitted).store(self.table, self._row(row), scale, offset)
+        row = self._row(FIRST_SCORE + self._fitted[0])
+        self.sheet.update(*self._fitted).store(self.table, row, scale, offset)
         self._summarise()
 
-    def undo(self) -> None:
-        """Take back the last `apply`."""
-        self.sheet.copy(_SAVED).store(self.table, self._row(FIRST_SCORE + self._fitted[0]))
-        self._summarise()
-        self._loss = self._saved_loss
+    def apply_if_better(self, scale: float, offset: float, price: float) -> bool:
+        """`apply`, if that lowers the training loss by more than `price`."""
+        loss = self._totals(self.sheet.value_if(*self._fitted), _TRAIN, scale, offset)[0]
+        is_better = loss / (self.spread * self.spread) + price < self.training_loss()
+        if is_better:
+            self.apply(scale, offset)
+            self._loss = loss
+        return is_better
 
     def _row(self, row: int) -> Array:
         return self.table[row : row + 1]
@@ -207,5 +214,6 @@ class Residuals:
         if self.sheet.summary:
             self.sheet.summary.store(self.table, self._row(SUMMARY))
 
-    def _totals(self, formulas: Formulas, weight_row: int) -> list[float]:
-        return [total / self._row_weight for total in formulas.totals(self.table, weight_row)]
+    def _totals(self, formulas: Formulas, weight_row: int, *numbers: float) -> list[float]:
+        totals = formulas.totals(self.table, weight_row, *numbers)
+        return [total / self._row_weight for total in totals]
