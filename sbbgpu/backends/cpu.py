@@ -1,23 +1,21 @@
-"""The CPU back end: its tables, and how work is spread over threads."""
+"""The CPU back end: its tables, and its calls of the interpreter."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from sbbgpu.backends.backend import Fill, not_finite
-from sbbgpu.backends.cpu_interpreter import TARGET, TILE, interpret
+from sbbgpu.backends.cpu_interpreter import TARGET, TILE
 from sbbgpu.backends.cpu_loops import CACHE_LINE, CONVERT, COPY
+from sbbgpu.backends.cpu_sharing import Output, run_shared, threads_for
 from sbbgpu.backends.cpu_vectors import LANES
-from sbbgpu.backends.measures import BLOCK, MEASURES, Measure, Outcome
+from sbbgpu.backends.measures import MEASURES, Measure, Outcome
 from sbbgpu.backends.threads import run_all
 from sbbgpu.jit import inline, jit
 from sbbgpu.programs.llvm import clean_scalar
 from sbbgpu.programs.lowering import Jobs, lower
 from sbbgpu.programs.tape import Tape
 
-_THREAD_WORK = 1 << 19  # steps x points that repay waking a thread
-_TASK_WORK = 1 << 28  # steps x points between chances to notice Ctrl-C
 _COPY_VALUES, _COPY_COLUMNS = 1 << 16, 240  # transposed at once; 256 would crowd the cache sets
 _BLOCK_VALUES = 1 << 16  # of a table that is used while it is still in the cache
 
@@ -116,31 +114,18 @@ class Cpu:
         sink, columns = CONVERT if out.dtype == np.int32 else COPY, 0
         if outcome:
             sink, columns = outcome.sink, outcome.targets.ctypes.data
-        address, pitch = out.ctypes.data, out.strides[0]
-
-        def work(steps: np.ndarray, start: int, stop: int) -> None:
-            interpret(steps, tape.n_slots, table, start, stop, sink, address, pitch, columns)
-
-        self._spread(work, tape, out.shape[1])
+        output, n_points = Output(sink, out.ctypes.data, out.strides[0], columns), out.shape[1]
+        run_shared(tape, table, n_points, output, threads_for(tape, n_points, self.n_threads))
 
     def sums(
         self, tape: Tape, table: np.ndarray, measure: Measure, columns: np.ndarray
     ) -> np.ndarray:
-        sink, address = MEASURES.index(measure), columns.ctypes.data
-        shape = (tape.n_jobs, measure.width)
-        idle = [np.zeros(shape, np.int64)]  # one array of totals per running task
-
-        def work(steps: np.ndarray, start: int, stop: int) -> None:
-            try:
-                totals = idle.pop()
-            except IndexError:
-                totals = np.zeros(shape, np.int64)
-            out, pitch = totals.ctypes.data, 8 * shape[1]
-            interpret(steps, tape.n_slots, table, start, stop, sink, out, pitch, address)
-            idle.append(totals)
-
-        self._spread(work, tape, table.shape[1])
-        return sum(idle[1:], idle[0])
+        n_threads = threads_for(tape, table.shape[1], self.n_threads)
+        totals = np.zeros((n_threads, tape.n_jobs, measure.width), np.int64)
+        sink, (thread_pitch, pitch, _) = MEASURES.index(measure), totals.strides
+        output = Output(sink, totals.ctypes.data, pitch, columns.ctypes.data, thread_pitch)
+        run_shared(tape, table, table.shape[1], output, n_threads)
+        return totals[0] if n_threads == 1 else totals.sum(axis=0)
 
     def store_blocks(self, tape: Tape, n_columns: int, fill: Fill, out: np.ndarray) -> None:
         n_points = out.shape[1]
@@ -157,27 +142,3 @@ class Cpu:
                 work(self, start)
         else:
             run_all(lambda start: work(Cpu(1), start), starts, self.n_threads)
-
-    def _spread(self, work: Callable[..., None], tape: Tape, n_points: int) -> None:
-        """Cut the tape and the points into tasks, and call `work(steps, start, stop)` on each."""
-        total = len(tape.steps) * n_points
-        n_threads = min(self.n_threads, total // _THREAD_WORK)
-        n_tasks = max(n_threads, total // _TASK_WORK)
-        if n_threads > 1:  # smaller tasks even out the threads' loads
-            n_tasks = max(n_tasks, min(16 * n_threads, total // (4 * _THREAD_WORK)))
-        if n_tasks <= 1:
-            work(tape.steps, 0, n_points)
-            return
-        n_segments = len(tape.segments) - 1
-        grain = TILE if n_points * n_segments >= TILE * n_threads else 2 * BLOCK  # in points
-        n_grains = -(-n_points // grain)
-        n_ranges = min(n_tasks, n_grains, max(n_threads, -(-n_points // TILE)))
-        n_parts = min(-(-n_tasks // n_ranges), n_segments)
-        points = [min(n_points, i * n_grains // n_ranges * grain) for i in range(n_ranges + 1)]
-        cuts = [tape.segments[i * n_segments // n_parts, 0] for i in range(n_parts + 1)]
-        tasks = [
-            (tape.steps[cuts[j] : cuts[j + 1]], points[i], points[i + 1])
-            for i in range(n_ranges)
-            for j in range(n_parts)
-        ]
-        run_all(lambda task: work(*task), tasks, n_threads)

@@ -25,7 +25,7 @@ def count_threads(n_jobs: int | None) -> int:
 
 
 @functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def thread_pool(process: int) -> ThreadPoolExecutor:
     """One pool per process, since a forked child inherits no threads. Threads start on demand."""
     return ThreadPoolExecutor(os.cpu_count(), "sbbgpu")
 
@@ -42,7 +42,9 @@ def run_all(work: Callable[[T], object], tasks: Iterable[T], n_threads: int) -> 
                 return
             work(task)
 
-    helpers = [_pool(os.getpid()).submit(drain) for _ in range(min(n_threads, len(waiting)) - 1)]
+    helpers = [
+        thread_pool(os.getpid()).submit(drain) for _ in range(min(n_threads, len(waiting)) - 1)
+    ]
     try:
         drain()
     finally:  # also on Ctrl-C: nothing may write to the caller's arrays after we return
