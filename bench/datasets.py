@@ -35,7 +35,7 @@ REGRESSION = ("airfoil", "concrete", "california_housing")
 TUNING = (
     "thyroid", "bupa", "pima", "basehock", "madelon", "poker_125k", "adult", "electricity",
     "letter", "pendigits", "satimage", "phoneme", "spambase", "concrete", "california_housing",
-    "arcene",
+    "arcene", "census_kdd", "covertype_93k",
 )  # fmt: skip
 
 
