@@ -64,9 +64,7 @@ def main(
     folder: Path, names: tuple[str, ...], learners: tuple[str, ...], seeds: int, results: Path
 ) -> None:
     """Fit every learner on every set, with all cores."""
-    warnings.filterwarnings(
-        "ignore", module="sklearn"
-    )  # convergence, and classes absent from tests
+    warnings.filterwarnings("ignore", module="sklearn")  # convergence, and absent classes
     done = set(pd.read_csv(results)[_KEYS].itertuples(False, None)) if results.exists() else set()
     results.parent.mkdir(exist_ok=True)
     warm = pd.DataFrame({"x": np.arange(40.0)})

@@ -1,4 +1,4 @@
-"""Default fits on large data: `python -m bench.training DATA_FOLDER [--set NAME ...]`.
+"""The speed of default fits: `python -m bench.training DATA_FOLDER [--set NAME ...]`.
 
 The first table has whole fits beside LightGBM's, and the shortest `time_limit` that comes within a
 point of our final accuracy. The second has the time that a fit spends outside the device's calls.
@@ -6,6 +6,7 @@ point of our final accuracy. The second has the time that a fit spends outside t
 
 import itertools
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -23,7 +24,7 @@ from sbbgpu.backends.cpu import Cpu
 from sbbgpu.backends.placement import Placement
 from sbbgpu.benchmark.timing import timed
 
-SETS = ("census_kdd", "kdd99_10pct", "covertype_93k", "100000", "1000000")
+SETS = ("satimage", "adult", "covertype_93k", "census_kdd", "kdd99_10pct", "100000", "1000000")
 OPTIONS = {"class_weight": "balanced", "random_state": 0}
 DEVICE_BYTES = 80 << 30
 DEVICE_CALLS = ("store", "sums", "take", "nonzero")
@@ -64,7 +65,8 @@ def race(split: tuple) -> list[str]:
         return seconds, balanced_accuracy_score(y_test, model.predict(X_test))
 
     peer, peer_score = min(fit(LEARNERS["LightGBM"].classifier, n_jobs=2) for _ in range(2))
-    (double, final), (single, _) = (fit(SBBClassifier, n_jobs=n) for n in (2, 1))
+    fits = [fit(SBBClassifier, n_jobs=n) for n in (1, 2, 1, 2)]
+    (single, _), (double, final) = min(fits[::2]), min(fits[1::2])
     for step in itertools.count():
         early, score = fit(SBBClassifier, n_jobs=2, time_limit=0.1 * 2 ** (step / 2))
         if score >= final - 0.01:
@@ -104,7 +106,8 @@ TABLES = {
 )
 @click.option("--table", "tables", multiple=True, default=tuple(TABLES), type=click.Choice(TABLES))
 def main(folder: Path, names: tuple[str, ...], tables: tuple[str, ...]) -> None:
-    """Time default fits on large sets."""
+    """Time default fits."""
+    warnings.filterwarnings("ignore", module="sklearn")  # classes absent from the test rows
     SBBClassifier(effort=0.01).fit(*dense(60_000, 28, 0))  # loads the compiled code
     for measure, titles in map(TABLES.__getitem__, tables):
         print(f"\n| Set | Rows | {' | '.join(titles)} |\n{'|---' * (2 + len(titles))}|")
