@@ -1,13 +1,14 @@
 """Sharing one run of the interpreter between threads, without the GIL.
 
 Waking a thread through Python takes as long as many a kernel. So a caller posts its job on a board
-of its own, and helpers claim tasks from there. They linger a moment, in case another job follows.
+that no other call is using, and helpers claim tasks from there. They linger a moment, in case
+another job follows.
 """
 
+import contextlib
 import functools
 import itertools
 import os
-import threading
 from typing import Any, NamedTuple
 
 import numba
@@ -21,7 +22,7 @@ from sbbgpu.backends.threads import thread_pool
 from sbbgpu.jit import inline, jit
 from sbbgpu.programs.tape import STEP, Tape
 
-_MOST_THREADS = 1024
+_MOST_THREADS = (os.cpu_count() or 1) + 1  # the pool's, and the caller
 _THREAD_WORK = 1 << 17  # steps x points that repay a thread, or a task
 _TASKS_PER_THREAD = 16  # to even out the loads
 _WAVE_WORK = 1 << 28  # steps x points per thread, between chances to notice Ctrl-C
@@ -124,9 +125,10 @@ def _serve(board: np.ndarray, thread: int, posted: int) -> None:
     board[_CALLED + thread] = 0
 
 
-@functools.lru_cache(_MOST_THREADS)
-def _board(process: int, thread: int) -> np.ndarray:
-    return np.zeros(_CALLED + _MOST_THREADS, np.int64)
+@functools.cache
+def _idle_boards(process: int) -> list[np.ndarray]:
+    """The last one may still have helpers. A forked child has none, so it needs its own."""
+    return []
 
 
 def threads_for(tape: Tape, n_points: int, n_threads: int) -> int:
@@ -148,7 +150,10 @@ def run_shared(
     grain = TILE if n_points * n_segments >= TILE * n_threads else 2 * BLOCK  # in points
     n_ranges = min(n_tasks, -(-n_points // grain), max(n_threads, -(-n_points // TILE)))
     n_parts = min(-(-n_tasks // n_ranges), n_segments)
-    board = _board(os.getpid(), threading.get_ident())
+    try:
+        board = _idle_boards(os.getpid()).pop()
+    except IndexError:
+        board = np.zeros(_CALLED + _MOST_THREADS, np.int64)
     job = (
         *(n_ranges, n_parts, grain, n_points),
         *(tape.steps.ctypes.data, tape.segments.ctypes.data, n_segments, tape.n_slots),
@@ -156,11 +161,13 @@ def run_shared(
     )
     ends = [wave * n_ranges * n_parts // n_waves for wave in range(n_waves + 1)]
     for first, last in itertools.pairwise(ends):
-        board[_FAILED], board[_JOB : _JOB + 1 + len(job)] = 0, (last, *job)
+        board[_JOB : _JOB + 1 + len(job)] = (last, *job)
         for thread in range(1, min(n_threads, last - first)):
             if not board[_CALLED + thread]:
                 board[_CALLED + thread] = 1
-                thread_pool(os.getpid()).submit(_serve, board, thread, 0)
+                with contextlib.suppress(RuntimeError):  # Python is exiting, so we work alone
+                    thread_pool(os.getpid()).submit(_serve, board, thread, 0)
         _serve(board, 0, n_threads << 32 | last - first)
         if board[_FAILED]:
             raise MemoryError("no memory is left for the interpreter")
+    _idle_boards(os.getpid()).append(board)  # not after an exception, which may leave a flag set

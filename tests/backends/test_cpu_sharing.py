@@ -1,5 +1,6 @@
 """Threads that share one run of the interpreter must give one thread's bits."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -40,9 +41,39 @@ def test_callers_side_by_side_with_any_threads_get_the_same_results(wave_work, m
         list(pool.map(check, range(3)))
 
 
-def test_a_task_without_memory_raises_and_leaves_the_threads_usable():
-    tape, table = Cpu().lower(Jobs.bids(samples.programs(50).code)), samples.points(20_000)
-    table = Cpu().place(table)
+def test_a_task_without_memory_raises_and_leaves_the_threads_usable(job):
     with pytest.raises(MemoryError, match="interpreter"):
-        results(2, tape._replace(n_slots=1 << 50), table, 20_000)
-    np.testing.assert_equal(results(2, tape, table, 20_000), results(1, tape, table, 20_000))
+        results(2, job[0]._replace(n_slots=1 << 50), *job[1:])
+    np.testing.assert_equal(results(2, *job), results(1, *job))
+
+
+@pytest.fixture
+def job():
+    tape = Cpu().lower(Jobs.bids(samples.programs(50).code))
+    return tape, Cpu().place(samples.points(20_000)), 20_000
+
+
+def test_a_call_within_a_call_leaves_it_alone(job, monkeypatch):
+    """As from a signal handler, just after the outer job was written."""
+    serve, inner = cpu_sharing._serve, []
+
+    def interrupted(board, thread, posted):
+        if thread == 0 and not inner:
+            inner.append(None)
+            inner.append(results(2, *job))
+        serve(board, thread, posted)
+
+    monkeypatch.setattr(cpu_sharing, "_serve", interrupted)
+    outer, expected = results(2, *job), results(1, *job)
+    np.testing.assert_equal([outer, inner[1]], [expected, expected])
+
+
+def test_the_caller_works_alone_once_the_pool_has_shut_down(job, monkeypatch):
+    (pool := ThreadPoolExecutor()).shutdown()
+    monkeypatch.setattr(cpu_sharing, "thread_pool", lambda _: pool)
+    monkeypatch.setattr(cpu_sharing, "_idle_boards", lambda _: [])
+    np.testing.assert_equal(results(2, *job), results(1, *job))
+
+
+def test_threads_that_cannot_run_get_no_totals(job):
+    assert cpu_sharing.threads_for(job[0], 10**9, 10**6) == os.cpu_count() + 1
