@@ -5,7 +5,6 @@ point of our final accuracy. The second has the time that a fit spends outside t
 """
 
 import itertools
-import time
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -41,9 +40,8 @@ class Stopwatch:
         found = getattr(self.cpu, name)
 
         def call(*arguments: Any) -> Any:
-            start = time.perf_counter()
-            result = found(*arguments)
-            self.seconds += (time.perf_counter() - start) * (name in DEVICE_CALLS)
+            result, seconds = timed(lambda: found(*arguments))
+            self.seconds += seconds * (name in DEVICE_CALLS)
             self.calls[name] += 1
             return result
 

@@ -113,7 +113,7 @@ class Search:
         The generations, which need no GIL, run within `aside()`.
         """
         seat, effort, self.aside = self.seat, self.effort, aside
-        sizes = [effort.n_heat_points, effort.n_points][not effort.n_heat_points :]
+        sizes = [size for size in (effort.n_heat_points, effort.n_points) if size]
         samples = self.residuals.sample(seat.output, seat.old, sizes, uniforms(self.rng, 2))
         self.n_points = len(samples[-1].points)
         if self.n_points < 2:

@@ -14,10 +14,10 @@ import pyarrow as pa
 from pandas.api.types import infer_dtype
 
 from sbbgpu.jit import entry
+from sbbgpu.programs.arithmetic import LARGEST
 
 UNSEEN = -1.0  # the code of a category that training did not have
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))  # what compiled code reads
-LARGEST = float(np.finfo(np.float32).max)
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATES = {"date", "datetime"}
 _FEW_CELLS = 512  # up to here, a loop over cells costs less than pandas does for each column

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
+from sbbgpu.programs.arithmetic import LARGEST
 from sbbgpu.tables.cells import (
     INTEGER,
     MISSING_NUMBER,
@@ -18,7 +19,6 @@ from sbbgpu.tables.cells import (
     to_categories,
     to_numbers,
 )
-from sbbgpu.tables.columns import LARGEST
 from sbbgpu.tables.dates import to_seconds
 from sbbgpu.tables.formats.source import Block
 from sbbgpu.tables.plans import Plan, is_blank

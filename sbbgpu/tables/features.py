@@ -10,9 +10,10 @@ import numpy as np
 from numba.extending import intrinsic
 
 from sbbgpu.jit import entry, jit
+from sbbgpu.programs.arithmetic import LARGEST
 from sbbgpu.programs.llvm import apply_operator, clean_scalar
 from sbbgpu.programs.operators import OPCODES
-from sbbgpu.tables.columns import FLOATS, LARGEST
+from sbbgpu.tables.columns import FLOATS
 
 # With z = (value - center) / spread, where a missing value is `fill`:
 SCALED = 0  # z

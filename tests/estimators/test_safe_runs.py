@@ -180,4 +180,5 @@ def test_ctrl_c_during_a_replay_keeps_what_the_checkpoint_holds(path):
 def test_a_list_of_rows_is_the_same_data_as_its_float64_array(tmp_path):
     X, y = problem("auto")
     model = quick("auto", checkpoint=tmp_path / "run.h5", resume=True)
-    model.fit(list(narrow := X.astype(np.float32)), y).fit(narrow.astype(np.float64), y)
+    history = model.fit(list(narrow := X.astype(np.float32)), y).history_
+    assert model.fit(narrow.astype(np.float64), y).history_ == history
