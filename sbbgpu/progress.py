@@ -8,6 +8,9 @@ from typing import Any
 
 from tqdm import tqdm
 
+# Called with a record of each round or generation. Returning True ends the run.
+Observer = Callable[[dict[str, Any]], bool]
+
 
 @contextmanager
 def progress_bar(unit: str) -> Iterator[Callable[[dict[str, Any]], None]]:

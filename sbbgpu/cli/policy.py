@@ -73,10 +73,10 @@ def policy(
     **arguments: Any,
 ) -> None:
     """Evolve a policy for TASK: truck, rubik, acrobot, tictactoe or a Gymnasium id."""
-    from sbbgpu.evolution.settings import PARAMETERS, make_schedule
     from sbbgpu.policies.policy import Policy
     from sbbgpu.policies.training import train_policy
     from sbbgpu.progress import progress_bar
+    from sbbgpu.settings import PARAMETERS, make_schedule
     from sbbgpu.writing import check_writable
 
     for path, other in ((output, arguments["checkpoint"]), (arguments["checkpoint"], None)):

@@ -13,15 +13,15 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
 from sbbgpu.backends.placement import Placement
+from sbbgpu.boosting.fitness import Rate, with_weights
 from sbbgpu.clock import clock
 from sbbgpu.estimators.data import Data, Sample
 from sbbgpu.estimators.fitted import FittedSBB
 from sbbgpu.estimators.parameters import HOLD_CODE
-from sbbgpu.evolution.judge import Rate, with_weights
-from sbbgpu.evolution.loop import Observer
 from sbbgpu.extras import require
 from sbbgpu.interrupts import catching_interrupt
 from sbbgpu.models.checkpoint import Checkpoint, needs_old_rules
+from sbbgpu.progress import Observer
 from sbbgpu.tables.store import Store
 
 

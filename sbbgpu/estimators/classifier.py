@@ -8,12 +8,12 @@ import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
+from sbbgpu.boosting.losses import LogLoss
 from sbbgpu.estimators.base import Training
 from sbbgpu.estimators.streams import StreamSBB, has_streams
 from sbbgpu.estimators.thesis import ThesisSBB
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.reports.subject import Outputs
-from sbbgpu.tasks.losses import LogLoss
 
 MAX_CLASSES = 1000
 

@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.utils.validation import column_or_1d
 
 from sbbgpu.backends.evaluator import relative_weights
+from sbbgpu.boosting.working_sets import WorkingSet, WorkingSets
 from sbbgpu.estimators.inputs import as_rows, as_targets, as_weights, check_present, to_numbers
-from sbbgpu.evolution.supply import Supply, WorkingSet
 from sbbgpu.models.checkpoint import fingerprint
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.division import Division, default_working_rows
@@ -80,16 +80,16 @@ class Data:
             return []
         return [hashes, self.y.map(lambda y: fingerprint([np.asarray(y)])), self.weights]
 
-    def supply(
+    def working_sets(
         self, sample: Sample, columns: Columns, features: Features, rates: Any, encode: Encode
-    ) -> Supply:
+    ) -> WorkingSets:
         """The learner's rows. `rates` replaces the sample's first features, or is None."""
         compute = partial(_compute, features, rates, sample.positions)
         division = self.division
         if not division:
             head, rows = np.zeros((0, len(features)), np.float32), np.arange(len(sample.targets))
             X = Sliced(sample.X).matrix(head, rows, partial(_compute, features, rates, rows))
-            return Supply.of(WorkingSet(X, sample.targets, sample.weights))
+            return WorkingSets.of(WorkingSet(X, sample.targets, sample.weights))
 
         def weigh(rows: np.ndarray, factors: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             if not len(rows):
@@ -110,7 +110,7 @@ class Data:
             held_out = np.pad(is_held, (0, len(targets) - len(is_held)))
             return WorkingSet(self.X.matrix(head, rows[kept], convert), targets, weights, held_out)
 
-        return Supply(division.n_sets, self.size, len(features), load)
+        return WorkingSets(division.n_sets, self.size, len(features), load)
 
     def _targets(self, rows: np.ndarray) -> np.ndarray:
         return column_or_1d(self.y.take(rows))

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from sbbgpu.boosting.front import FrontPoint
 from sbbgpu.estimators.inputs import as_rows, checked, is_plain, to_numbers
 from sbbgpu.estimators.parameters import Parameters
-from sbbgpu.evolution.front import FrontPoint
 from sbbgpu.models.container import write_container
 from sbbgpu.models.model import Form, Model
 from sbbgpu.models.storage import to_arrays

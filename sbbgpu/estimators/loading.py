@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import sbbgpu
-from sbbgpu.evolution.front import FrontPoint
+from sbbgpu.boosting.front import FrontPoint
 from sbbgpu.models.census import Census
 from sbbgpu.models.container import read_container
 from sbbgpu.models.model import Model

@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 
+from sbbgpu.boosting.losses import SquaredLoss
 from sbbgpu.estimators.base import Training
 from sbbgpu.estimators.streams import StreamSBB
 from sbbgpu.programs.stack import Stack
 from sbbgpu.reports.subject import Outputs
-from sbbgpu.tasks.losses import SquaredLoss
 
 
 class SBBRegressor(RegressorMixin, StreamSBB):

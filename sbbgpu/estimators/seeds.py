@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sbbgpu.backends.evaluator import Evaluator
-from sbbgpu.evolution.seeding import parse_programs
+from sbbgpu.coevolution.seeding import parse_programs
 from sbbgpu.models.model import compact
 from sbbgpu.programs.arithmetic import BID_LIMIT
 from sbbgpu.programs.encoding import FEATURE

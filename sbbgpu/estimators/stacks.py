@@ -1,20 +1,20 @@
 """The default preset's training, for the classifier and the regressor."""
 
 from sbbgpu.backends.threads import count_threads
+from sbbgpu.boosting.front import carry_over, make_front
+from sbbgpu.boosting.journal import Journal
+from sbbgpu.boosting.learner import Learner
+from sbbgpu.boosting.losses import Loss
+from sbbgpu.boosting.planning import LARGE_ROWS
+from sbbgpu.boosting.stages import grow
 from sbbgpu.estimators.base import BaseSBB, Training
 from sbbgpu.estimators.data import Sample
 from sbbgpu.estimators.seeds import add_seeds
-from sbbgpu.evolution.front import carry_over, make_front
-from sbbgpu.evolution.journal import Journal
-from sbbgpu.evolution.learner import Learner
-from sbbgpu.evolution.planning import LARGE_ROWS
-from sbbgpu.evolution.settings import AutoSettings, make_settings
-from sbbgpu.evolution.stages import grow
 from sbbgpu.models.census import take_census
 from sbbgpu.models.model import Model
 from sbbgpu.programs.stack import Members, Stack
+from sbbgpu.settings import AutoSettings, make_settings
 from sbbgpu.tables.scaling import scaled_features
-from sbbgpu.tasks.losses import Loss
 
 _LONGEST_SEED = 4096
 
@@ -46,9 +46,11 @@ class StackSBB(BaseSBB):
                 longest = max(settings.max_program_length, *map(len, seeds))
                 settings = settings._replace(max_program_length=longest)
         sample = Sample(*training[:4])
-        supply = training.data.supply(sample, self.columns_, features, rates, self._encode_targets)
+        working_sets = training.data.working_sets(
+            sample, self.columns_, features, rates, self._encode_targets
+        )
 
-        journal = Journal(is_deep_first=supply.n_rows >= LARGE_ROWS)
+        journal = Journal(is_deep_first=working_sets.n_rows >= LARGE_ROWS)
         checkpoint, is_finished = training.checkpoint, False
         if checkpoint.state:
             journal.restore(*checkpoint.state, len(features))
@@ -58,7 +60,7 @@ class StackSBB(BaseSBB):
             return training.observe(record)
 
         learner = Learner(
-            supply,
+            working_sets,
             loss,
             settings,
             self._seed,

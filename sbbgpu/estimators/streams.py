@@ -9,17 +9,17 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from sbbgpu.backends.placement import Placement
+from sbbgpu.boosting.following import follow, judge
+from sbbgpu.boosting.front import FrontPoint
+from sbbgpu.boosting.journal import Journal
+from sbbgpu.boosting.learner import Learner
+from sbbgpu.boosting.working_sets import WorkingSet, WorkingSets
 from sbbgpu.estimators.data import Data, Sample, check_working_rows
 from sbbgpu.estimators.stacks import StackSBB
-from sbbgpu.evolution.following import follow, judge
-from sbbgpu.evolution.front import FrontPoint
-from sbbgpu.evolution.journal import Journal
-from sbbgpu.evolution.learner import Learner
-from sbbgpu.evolution.settings import AutoSettings, make_settings
-from sbbgpu.evolution.supply import Supply, WorkingSet
 from sbbgpu.models.census import take_census
 from sbbgpu.models.model import Model, compact
 from sbbgpu.programs.stack import Stack
+from sbbgpu.settings import AutoSettings, make_settings
 from sbbgpu.tables.features import Features
 from sbbgpu.tables.scaling import scaled_features
 from sbbgpu.tables.window import Window, with_new_categories, with_new_features
@@ -74,9 +74,11 @@ class StreamSBB(StackSBB):
         X, weights = features.compute(sample.X), sample.weights / sample.weights.max()
         n_new = stream.n_rows - stream.n_learned
         n_effective = np.square(weights.sum()) / np.square(weights).sum()
-        supply = Supply.of(WorkingSet(X, sample.targets, weights, np.zeros(len(X), bool)))
+        working_sets = WorkingSets.of(
+            WorkingSet(X, sample.targets, weights, np.zeros(len(X), bool))
+        )
         settings, seed = make_settings(AutoSettings, vars(self)), self._seed + stream.n_rows
-        learner = Learner(supply, loss, settings, seed, Journal(), lambda _: False, interrupt)
+        learner = Learner(working_sets, loss, settings, seed, Journal(), lambda _: False, interrupt)
         last = learner.fit(
             Placement(self.device, self.n_jobs),
             lambda learner: follow(learner, start, n_new, len(X) / n_effective, deadline),

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sbbgpu.backends.devices import choose_backend
+from sbbgpu.coevolution.classification import Classification
+from sbbgpu.coevolution.loop import Run
+from sbbgpu.coevolution.resuming import evolve_safely
 from sbbgpu.estimators.base import Training
 from sbbgpu.estimators.data import Sample
 from sbbgpu.estimators.streams import Stream, StreamSBB
-from sbbgpu.evolution.loop import Run
-from sbbgpu.evolution.random import generator
-from sbbgpu.evolution.settings import PARAMETERS, Schedule, make_schedule
 from sbbgpu.models.census import take_census
 from sbbgpu.models.model import Model
-from sbbgpu.models.resuming import evolve_safely
 from sbbgpu.programs.hierarchy import Hierarchy
+from sbbgpu.settings import PARAMETERS, Schedule, make_schedule
 from sbbgpu.tables.features import Features
 from sbbgpu.tables.scaling import filled_columns, plain_features, usable_columns
-from sbbgpu.tasks.classification import Classification
+from sbbgpu.variation.random import generator
 
 _WINDOW, _BATCH_GENERATIONS, _HISTORY = 1024, 50, 1000  # of `partial_fit`
 

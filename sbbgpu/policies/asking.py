@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from sbbgpu.coevolution.arena import Arena
+from sbbgpu.coevolution.level import Level
+from sbbgpu.coevolution.seeding import seed_teams
 from sbbgpu.episodes.deciding import decide
 from sbbgpu.episodes.forest import Forest
-from sbbgpu.evolution.arena import Arena
-from sbbgpu.evolution.level import Level
-from sbbgpu.evolution.random import generator
-from sbbgpu.evolution.seeding import seed_teams
 from sbbgpu.models.census import MAX_ROWS, spread_rows, take_census
 from sbbgpu.models.model import Model
 from sbbgpu.policies.policy import Policy, check_fit
@@ -28,6 +27,7 @@ from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.features import Features
 from sbbgpu.tasks.checks import check_integer, check_names, check_numbers, check_seed
 from sbbgpu.tasks.control import MAX_ACTIONS, ControlTask, integers, name_actions, name_inputs
+from sbbgpu.variation.random import generator
 
 # The caller chooses the cases, and when to stop or to add a level.
 _NOT_OURS = (

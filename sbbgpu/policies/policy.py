@@ -14,7 +14,6 @@ import numpy as np
 from sbbgpu.backends.threads import count_threads, run_all
 from sbbgpu.episodes.deciding import decide
 from sbbgpu.episodes.forest import Forest
-from sbbgpu.evolution.random import generator
 from sbbgpu.models.census import Census
 from sbbgpu.models.container import write_container
 from sbbgpu.models.model import Model
@@ -29,6 +28,7 @@ from sbbgpu.tables.columns import Columns
 from sbbgpu.tasks.catalogue import make_task
 from sbbgpu.tasks.checks import check_integer, check_numbers, check_seed
 from sbbgpu.tasks.control import ControlTask
+from sbbgpu.variation.random import generator
 
 _CHUNK = 1 << 15  # states that a thread decides at a time
 _TEST_STREAM = 0x7E57 << 48  # keeps test starts apart from those of a run with the same seed

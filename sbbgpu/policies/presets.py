@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sbbgpu.evolution.settings import PARAMETERS, Schedule, ThesisSettings, make_schedule
+from sbbgpu.settings import PARAMETERS, Schedule, ThesisSettings, make_schedule
 from sbbgpu.tasks.control import ControlTask
 
 _OPERATORS = "add sub mul div min max addmul addmul addmul above below distance step"

@@ -5,16 +5,16 @@ import math
 
 import numpy as np
 
+from sbbgpu.coevolution.arena import Arena
+from sbbgpu.coevolution.population import Hosts, Symbionts
 from sbbgpu.episodes.forest import Forest
-from sbbgpu.evolution.arena import Arena
-from sbbgpu.evolution.population import Hosts, Symbionts
-from sbbgpu.evolution.random import generator
 from sbbgpu.policies.expansion import OPAQUE, Expansion
 from sbbgpu.policies.player import Player, Results
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.teams import Teams
 from sbbgpu.tasks.control import integers
+from sbbgpu.variation.random import generator
 
 _MARGIN = 3  # standard errors by which a policy must clear a task's target
 _NEAR_MISS = 0.25  # what an unsolved episode's reward counts for, where only solving matters

@@ -11,15 +11,13 @@ from typing import Any
 import numpy as np
 
 from sbbgpu.clock import clock
+from sbbgpu.coevolution.loop import Run
+from sbbgpu.coevolution.resuming import evolve_safely
 from sbbgpu.episodes.forest import Forest
-from sbbgpu.evolution.loop import Run
-from sbbgpu.evolution.random import generator, spawn
-from sbbgpu.evolution.settings import ThesisSettings
 from sbbgpu.interrupts import catching_interrupt
 from sbbgpu.models.census import take_census
 from sbbgpu.models.checkpoint import Checkpoint
 from sbbgpu.models.model import Model
-from sbbgpu.models.resuming import evolve_safely
 from sbbgpu.policies.expansion import Expansion
 from sbbgpu.policies.exploring import explore, sample_observations
 from sbbgpu.policies.player import Player
@@ -27,11 +25,13 @@ from sbbgpu.policies.policy import Policy, check_fit, count_starts
 from sbbgpu.policies.presets import overridden, policy_schedule, preset_parameters
 from sbbgpu.policies.problem import Problem
 from sbbgpu.policies.scaling import choose_features
+from sbbgpu.settings import ThesisSettings
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tasks.catalogue import BUILT_IN, make_task
 from sbbgpu.tasks.checks import check_seed
 from sbbgpu.tasks.control import Hints
 from sbbgpu.tasks.traced import TracedTask
+from sbbgpu.variation.random import generator, spawn
 
 _N_CENSUS_EPISODES = 16
 _N_COVERAGE_EPISODES = 1000

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from sbbgpu.evolution.front import FrontPoint
+from sbbgpu.boosting.front import FrontPoint
 from sbbgpu.models.census import Census
 from sbbgpu.models.model import Model
 from sbbgpu.tables.columns import Columns

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from sbbgpu.evolution.random import generator, uniforms
 from sbbgpu.tables.rows import Rows
+from sbbgpu.variation.random import generator, uniforms
 
 _MOST_ROWS, _MOST_VALUES = 1 << 19, 10**8
 _SPARSE_WIDTH = 1000  # a sparse working set keeps at least this many columns

@@ -1,1 +1,1 @@
-"""What teams are evolved to do."""
+"""The control tasks and games that policies are evolved for."""

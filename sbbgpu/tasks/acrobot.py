@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from sbbgpu.evolution.random import uniforms
 from sbbgpu.programs.arithmetic import clean, cos, maximum, minimum, sin
 from sbbgpu.programs.tracing import Value, fma, literal, select
 from sbbgpu.tasks.control import Hints
 from sbbgpu.tasks.traced import SEARCH, State, TracedTask, flag, wrap
+from sbbgpu.variation.random import uniforms
 
 _DT, _GRAVITY = 0.2, 9.8
 _TOP_SPEEDS = (4 * math.pi, 9 * math.pi)

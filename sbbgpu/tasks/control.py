@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sbbgpu.evolution.random import uniforms
+from sbbgpu.variation.random import uniforms
 
 MAX_ACTIONS = 2**16
 

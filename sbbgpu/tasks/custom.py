@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from sbbgpu.evolution.random import generator
 from sbbgpu.tasks.checks import check_integer, check_names, check_numbers
 from sbbgpu.tasks.control import MAX_ACTIONS, ControlTask, integers, name_actions, name_inputs
+from sbbgpu.variation.random import generator
 
 
 class CustomTask(ControlTask):

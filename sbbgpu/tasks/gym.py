@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from sbbgpu.evolution.random import generator
 from sbbgpu.tasks.checks import check_integer, check_numbers
 from sbbgpu.tasks.control import MAX_ACTIONS, ControlTask, integers, name_actions, name_inputs
+from sbbgpu.variation.random import generator
 
 _MAX_GRID = 729  # points of a space of several dimensions
 _LEVELS = (9, 5, 3)  # of a real dimension: the first with which all combinations fit

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from sbbgpu.evolution.random import uniforms
 from sbbgpu.programs.arithmetic import maximum
 from sbbgpu.programs.tracing import Value, equal, fma, select
 from sbbgpu.tasks.control import Hints, integers
 from sbbgpu.tasks.traced import SEARCH, State, TracedTask, flag, total
+from sbbgpu.variation.random import uniforms
 
 OPPONENTS = ("random", "greedy", "blocking")  # the second takes a win, and the third blocks too
 _LINES = ((0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6))

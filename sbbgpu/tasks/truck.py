@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from sbbgpu.evolution.random import uniforms
 from sbbgpu.programs.arithmetic import cos, maximum, sin, sqrt
 from sbbgpu.programs.tracing import Value, equal, fma, select
 from sbbgpu.tasks.control import Hints, normals
 from sbbgpu.tasks.traced import SEARCH, State, TracedTask, flag, wrap
+from sbbgpu.variation.random import uniforms
 
 CAB, SEMI = 6.0, 14.0  # metres; the front wheels travel one per step
 OBSTACLE_X, OBSTACLE_HALF_WIDTH, OBSTACLE_HALF_HEIGHT = 50.0, 5.0, 50.0

@@ -17,7 +17,7 @@ from sbbgpu.backends.cpu import Cpu
 from sbbgpu.backends.cuda_setup import DeviceError, open_cuda
 from sbbgpu.backends.measures import MOMENTS
 from sbbgpu.backends.workers import Workers
-from sbbgpu.evolution import supply
+from sbbgpu.boosting import working_sets
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.programs import Programs
 from tests.problems import assert_same_model, messy_problem, problem, quick
@@ -76,7 +76,7 @@ def test_the_cluster_gives_the_same_model(client):
 
 
 def test_dask_arrays_and_frames_stay_on_the_workers(client, monkeypatch):
-    monkeypatch.setattr(supply, "_USE_PER_RENEWAL", 0)
+    monkeypatch.setattr(working_sets, "_USE_PER_RENEWAL", 0)
     X, y = problem("regression", 2500)
     frame, labels = messy_problem("auto", 2500)
     for kind, data, parts in [

@@ -10,7 +10,6 @@ from sbbgpu import Evaluator, Programs
 from sbbgpu.episodes.cuda import play_source
 from sbbgpu.episodes.deciding import decide
 from sbbgpu.episodes.forest import Forest
-from sbbgpu.evolution.random import generator
 from sbbgpu.policies.player import Player
 from sbbgpu.policies.scaling import centers_and_scales, make_features
 from sbbgpu.policies.stepping import walk
@@ -21,6 +20,7 @@ from sbbgpu.tasks.acrobot import Acrobot
 from sbbgpu.tasks.rubik import Rubik
 from sbbgpu.tasks.tictactoe import OPPONENTS, TicTacToe
 from sbbgpu.tasks.truck import Truck
+from sbbgpu.variation.random import generator
 from tests.backends import samples
 
 TASKS = [Truck(), Rubik(), Acrobot("handstand"), TicTacToe(OPPONENTS)]

@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse
 
 from sbbgpu.backends.cuda_setup import open_cuda
-from sbbgpu.evolution import supply
+from sbbgpu.boosting import working_sets
 from sbbgpu.tables import rows
 from sbbgpu.tables.division import Division
 from sbbgpu.tables.rows import Sliced
@@ -153,7 +153,7 @@ TINY = {"n_generations": 2, "n_teams": 8, "max_instructions": 30, "effort": 0.00
 
 @pytest.mark.parametrize("free_bytes", [2**30, 0])
 def test_a_gpu_keeps_the_sets_if_they_fit(emulator, free_bytes, monkeypatch):
-    monkeypatch.setattr(supply, "_USE_PER_RENEWAL", 0)
+    monkeypatch.setattr(working_sets, "_USE_PER_RENEWAL", 0)
     X, y = problem("regression", 1500)
     emulator.free_bytes = free_bytes
     model = large("regression", device="cuda", **TINY).fit(X, y)

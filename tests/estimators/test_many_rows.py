@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from sbbgpu.boosting import offspring, planning, search
 from sbbgpu.estimators import stacks
-from sbbgpu.evolution import brood, planning, search
 from tests.problems import assert_same_model, problem, quick
 
 STORED = Path(__file__).parents[1] / "models" / "stored"
@@ -20,18 +20,18 @@ def heats(monkeypatch):
     monkeypatch.setattr(planning, "_HEAT_POINTS", 32)
     sizes = []
 
-    def evolve(backend, rng, offspring, trials, *rest):
+    def evolve(backend, rng, children, trials, *rest):
         if len(trials) > 1:
             sizes.append([trial.table.shape[1] for trial in trials])
-        return brood.evolve_brood(backend, rng, offspring, trials, *rest)
+        return offspring.evolve_offspring(backend, rng, children, trials, *rest)
 
-    monkeypatch.setattr(search, "evolve_brood", evolve)
+    monkeypatch.setattr(search, "evolve_offspring", evolve)
     return sizes
 
 
 @pytest.mark.parametrize("kind", ["auto", "regression"])
 def test_threads_do_not_change_the_model(kind, heats, monkeypatch):
-    monkeypatch.setattr(brood, "_LONG_GENERATION", 0)
+    monkeypatch.setattr(offspring, "_LONG_GENERATION", 0)
     X, y = problem(kind, 25_000)
     one, three = (quick(kind, effort=0.02, n_jobs=n).fit(X, y) for n in (1, 3))
     assert heats and all(heat < final for heat, final in heats)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sbbgpu.evolution.search import Search
+from sbbgpu.boosting.search import Search
 from sbbgpu.models import checkpoint
 from sbbgpu.models.container import read_container, write_container
 from tests.problems import assert_same_model, problem, quick

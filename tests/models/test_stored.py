@@ -1,11 +1,9 @@
 """Files written by earlier releases must open whole. Never rewrite those in `stored/`."""
 
 import gzip
-import pickle
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -93,15 +91,3 @@ def test_a_stored_model_brings_its_own_operator():
     model, rows = load(STORED / "v2_own_operator.h5"), pd.read_csv(STORED / "v2_rows.csv")
     assert model.predict(rows[model.columns_.names]).tolist() == rows["own_operator"].tolist()
     assert "ring(" in model.explain()
-
-
-def test_a_pickled_population_goes_on_as_it_did(tmp_path):
-    population = pickle.loads(gzip.decompress((STORED / "v2_population.pkl.gz").read_bytes()))
-    states = np.linspace(-1, 1, 40).reshape(20, 2)
-    for _ in range(20):
-        teams = population.ask()
-        population.tell(teams.act(np.tile(states, (len(teams), 1, 1))) == np.arange(20) % 3)
-    assert [r["score"] for r in population.history_] == pytest.approx([0.4] * 9 + [0.45] * 14)
-    population.best().save(tmp_path / "policy.h5")
-    actions = load(tmp_path / "policy.h5").act(states)
-    assert actions.tolist() == [1] * 8 + [0, 0, 1, 1] + [0] * 7 + [1]

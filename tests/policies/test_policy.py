@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from sbbgpu import load, train_policy
 from sbbgpu.cli import main
-from sbbgpu.evolution.level import Level
+from sbbgpu.coevolution.level import Level
 from sbbgpu.models.container import read_container, write_container
 from tests.policies.corridor import QUICK
 

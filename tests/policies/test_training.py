@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from sbbgpu import Programs, load, train_policy
-from sbbgpu.evolution.level import Level
-from sbbgpu.evolution.random import generator
+from sbbgpu.coevolution.level import Level
 from sbbgpu.policies.expansion import Expansion
 from sbbgpu.policies.stepping import walk
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.teams import Teams
 from sbbgpu.tasks.catalogue import make_task
 from sbbgpu.tasks.rubik import MOVES, SOLVED, Rubik
+from sbbgpu.variation.random import generator
 from tests.policies.by_hand import policy_of
 from tests.policies.corridor import QUICK, Corridor
 

@@ -7,12 +7,12 @@ import gymnasium
 import numpy as np
 import pytest
 
-from sbbgpu.evolution.random import generator
 from sbbgpu.policies.stepping import walk
 from sbbgpu.tasks.acrobot import Acrobot
 from sbbgpu.tasks.rubik import SOLVED, Rubik
 from sbbgpu.tasks.tictactoe import OPPONENTS, TicTacToe
 from sbbgpu.tasks.truck import Truck
+from sbbgpu.variation.random import generator
 
 
 def total_rewards(task, starts, choose):

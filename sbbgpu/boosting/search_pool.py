@@ -1,0 +1,61 @@
+"""`SearchPool`: the threads that run a round's searches. It changes only how long they take."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from sbbgpu.backends.backend import Backend
+from sbbgpu.backends.cpu import Cpu
+from sbbgpu.backends.threads import run_all
+
+_FEW_ROWS = 20_000
+_LONGEST_WAIT = 0.1  # seconds for a turn, which an exception such as Ctrl-C may have lost
+
+
+class SearchPool:
+    """Searches run side by side on `backend`, and the last ones get the threads of the others.
+
+    On few rows, a search's many brief kernels would pass the GIL to and fro, which costs more than
+    they do. There the searches take turns, and step `aside` only for their generations.
+    """
+
+    def __init__(self, backend: Backend, n_threads: int, n_rows: int) -> None:
+        self.backend, self._n_threads = backend, n_threads
+        takes_turns = isinstance(backend, Cpu) and n_rows < _FEW_ROWS
+        self._turn = threading.Lock() if takes_turns else None
+
+    def run(self, search: Callable[[int], None], count: int) -> None:
+        """Call `search` on each index below `count`."""
+        unfinished = set(range(count))
+
+        def share_threads() -> None:
+            if isinstance(self.backend, Cpu):
+                self.backend.n_threads = max(1, self._n_threads // max(1, len(unfinished)))
+
+        def work(index: int) -> None:
+            self._take_turn()
+            try:
+                search(index)
+            finally:
+                self._end_turn()
+            unfinished.remove(index)
+            share_threads()
+
+        share_threads()
+        run_all(work, range(count), self._n_threads)
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Let another search have its turn meanwhile."""
+        self._end_turn()
+        yield
+        self._take_turn()
+
+    def _take_turn(self) -> None:
+        if self._turn:
+            self._turn.acquire(timeout=_LONGEST_WAIT)
+
+    def _end_turn(self) -> None:
+        if self._turn:
+            with suppress(RuntimeError):  # the turn never came, and has since ended
+                self._turn.release()

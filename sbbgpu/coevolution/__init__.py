@@ -1,0 +1,1 @@
+"""The published loop, which coevolves points, hosts and symbionts."""

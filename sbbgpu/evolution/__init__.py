@@ -1,1 +1,0 @@
-"""Populations, variation, selection and levels."""

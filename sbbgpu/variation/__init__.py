@@ -1,0 +1,1 @@
+"""Random numbers and edits to programs, for both learners."""
