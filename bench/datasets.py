@@ -31,6 +31,10 @@ CLASSIFICATION = (
     "credit_approval",
 )
 REGRESSION = ("airfoil", "concrete", "california_housing")
+LARGE = (  # those with 16,000 training rows or more
+    "letter", "poker_125k", "adult", "bank", "electricity", "shuttle", "fashion_mnist",
+    "covertype_93k", "census_kdd", "flights", "kdd99_10pct", "poker_1m",
+)  # fmt: skip
 # The defaults were chosen on splits of these sets' training rows, and on synthetic data.
 TUNING = (
     "thyroid", "bupa", "pima", "basehock", "madelon", "poker_125k", "adult", "electricity",

@@ -15,12 +15,12 @@ import numba
 import numpy as np
 
 import sbbgpu
-from sbbgpu.evolution.random import generator
 from sbbgpu.policies.player import Player
 from sbbgpu.policies.scaling import centers_and_scales
 from sbbgpu.programs.encoding import FEATURE, MAX_REGISTERS, REGISTER
 from sbbgpu.programs.llvm import apply_operator
 from sbbgpu.tasks.truck import CAB, SEMI, Truck
+from sbbgpu.variation.random import generator
 
 
 @numba.njit(error_model="numpy")

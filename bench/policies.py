@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from sbbgpu import Policy, train_policy
-from sbbgpu.evolution.random import generator
 from sbbgpu.policies.stepping import walk
 from sbbgpu.tasks.rubik import MOVES, SOLVED, Rubik
 from sbbgpu.tasks.truck import OBSTACLE_HALF_HEIGHT, OBSTACLE_HALF_WIDTH, OBSTACLE_X, Truck
+from sbbgpu.variation.random import generator
 
 TEST_SEED = 2011  # not used in tuning
 

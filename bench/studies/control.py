@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from bench.studies.common import Row
-from sbbgpu.evolution.random import generator
 from sbbgpu.policies.player import Player, Results
 from sbbgpu.policies.policy import Policy
 from sbbgpu.policies.training import train_policy
 from sbbgpu.tasks.control import ControlTask
+from sbbgpu.variation.random import generator
 
 MEASURES = ("best host", "population")  # test starts solved by the champion, and by any host
 

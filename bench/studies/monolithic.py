@@ -8,11 +8,11 @@ import numpy as np
 from bench.studies.common import Row, collect, plot_boxes, print_table, study
 from bench.studies.tables import Split, run_sbb, split
 from sbbgpu import Evaluator
-from sbbgpu.evolution.level import Level
-from sbbgpu.evolution.population import Hosts
-from sbbgpu.evolution.random import generator
-from sbbgpu.evolution.settings import UNLIMITED, ThesisSettings
-from sbbgpu.tasks.classification import Classification
+from sbbgpu.coevolution.classification import Classification
+from sbbgpu.coevolution.level import Level
+from sbbgpu.coevolution.population import Hosts
+from sbbgpu.settings import UNLIMITED, ThesisSettings
+from sbbgpu.variation.random import generator
 
 SETS = ("census_kdd", "basehock", "bupa", "pima")
 

@@ -11,13 +11,13 @@ import numpy as np
 from bench.studies.common import Row
 from bench.studies.control import fresh_starts
 from sbbgpu import Programs
-from sbbgpu.evolution.random import generator, uniforms
 from sbbgpu.policies.player import Player
 from sbbgpu.policies.scaling import make_features
 from sbbgpu.programs.encoding import CONSTANT, FEATURE, REGISTER
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.teams import Teams
 from sbbgpu.tasks.truck import Truck
+from sbbgpu.variation.random import generator, uniforms
 
 N_POINTS, POINT_GAP = 120, 20
 OP = Programs.opcodes
