@@ -1,15 +1,18 @@
 """The contract between `Evaluator` and a device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
+from sbbgpu.backends.histograms import Limits
 from sbbgpu.backends.measures import Measure, Outcome
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.tape import Tape
+from sbbgpu.programs.trees import Trees
 
 Array = Any  # a NumPy array on the CPU, a CuPy array on CUDA
+Bins = Any  # a byte per column and point, laid out as the device likes
 Fill = Callable[[range, np.ndarray], None]  # writes some points to a new table on the host
 
 
@@ -54,6 +57,41 @@ class Backend(Protocol):
         `columns` is a table, or consecutive rows of one, for the same points as `table`.
         """
 
+    def new_bins(self, n_columns: int, table: Array) -> Bins:
+        """Bins, all 0, for the points of `table`. `n_columns` is a multiple of `GROUP`."""
+
+    def bin(self, bids: Array, edges: np.ndarray, bins: Bins, columns: np.ndarray) -> None:
+        """Sort each row of `bids` into one of the `columns`.
+
+        A row has `N_BINS` ascending float32 `edges`, of which the last ones are infinite. A bid's
+        bin is the number of them that it exceeds.
+        """
+
+    def grow(self, bins: Bins, derivatives: Array, limits: Sequence[Limits]) -> list[np.ndarray]:
+        """Grow a tree per entry of `limits`, best leaf first, as `GROWN` records on the host.
+
+        `derivatives` is a table with two rows per tree, the slopes and the curvatures, whose whole
+        parts are summed. Points of curvature 0 are left out.
+        """
+
+    def add_binned(self, trees: Trees, bins: Bins, scores: Array) -> None:
+        """Add to each tree's row of `scores`. A split names a column and a bin, not a program."""
+
+    def add_trees(self, parts: Sequence[tuple[Trees, Tape]], table: Array, scores: Array) -> None:
+        """Add to each tree's row of `scores`, in order. A part's tape gives its programs' bids."""
+
+    def threshold_gains(
+        self, bids: Array, columns: Array, n_points: int, n_cells: int, limits: Limits
+    ) -> np.ndarray:
+        """What each row of `bids` gains by its best threshold in each cell, on the host.
+
+        `columns` has each point's slope, curvature and cell. `n_cells` is a multiple of `GROUP`.
+        Thresholds are spaced evenly over the range of a row's bids.
+        """
+
+
+Compute = Callable[[Backend, Array, Array], None]  # from a table to the results for its points
+
 
 class LocalBackend(Backend, Protocol):
     """One device of this process, as `Evaluator` uses it."""
@@ -61,8 +99,8 @@ class LocalBackend(Backend, Protocol):
     def store(self, tape: Tape, table: Array, out: Array, outcome: Outcome | None = None) -> None:
         """With an `outcome`, write that in place of each value."""
 
-    def store_blocks(self, tape: Tape, n_columns: int, fill: Fill, out: np.ndarray) -> None:
-        """`store` to the host, from a table that is made a block at a time and is never whole."""
+    def store_blocks(self, compute: Compute, n_columns: int, fill: Fill, out: np.ndarray) -> None:
+        """Fill `out` on the host, from a table that is made a block at a time, never whole."""
 
 
 def not_finite(point: int, column: int) -> ValueError:

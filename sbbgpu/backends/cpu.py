@@ -1,22 +1,29 @@
 """The CPU back end: its tables, and its calls of the interpreter."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sbbgpu.backends.backend import Fill, not_finite
+from sbbgpu.backends.backend import Compute, Fill, not_finite
 from sbbgpu.backends.cpu_interpreter import TARGET, TILE
+from sbbgpu.backends.cpu_leaves import SWEEP, add_by_bids, add_by_bins
 from sbbgpu.backends.cpu_loops import CACHE_LINE, CONVERT, COPY
 from sbbgpu.backends.cpu_sharing import Output, run_shared, threads_for
+from sbbgpu.backends.cpu_trees import Bins, cell_gains, grow_tree, sort_into_bins
 from sbbgpu.backends.cpu_vectors import LANES
+from sbbgpu.backends.histograms import GROWN, Limits
 from sbbgpu.backends.measures import MEASURES, Measure, Outcome
 from sbbgpu.backends.threads import run_all
 from sbbgpu.jit import inline, jit
 from sbbgpu.programs.llvm import clean_scalar
 from sbbgpu.programs.lowering import Jobs, lower
 from sbbgpu.programs.tape import Tape
+from sbbgpu.programs.trees import Trees
 
 _COPY_VALUES, _COPY_COLUMNS = 1 << 16, 240  # transposed at once; 256 would crowd the cache sets
+_THREAD_NANOSECONDS = 200_000  # of work, which repay waking a thread
 _BLOCK_VALUES = 1 << 16  # of a table that is used while it is still in the cache
 
 
@@ -127,7 +134,58 @@ class Cpu:
         run_shared(tape, table, table.shape[1], output, n_threads)
         return totals[0] if n_threads == 1 else totals.sum(axis=0)
 
-    def store_blocks(self, tape: Tape, n_columns: int, fill: Fill, out: np.ndarray) -> None:
+    def new_bins(self, n_columns: int, table: np.ndarray) -> Bins:
+        length = (-(-table.shape[1] // SWEEP) | 1) * SWEEP
+        shapes = [(n_columns, length // 4), (length, n_columns // 4)]
+        bins = Bins(*(self.empty(shape, np.int32).view(np.uint8) for shape in shapes))
+        for array in bins:
+            array.fill(0)
+        return bins
+
+    def bin(self, bids: np.ndarray, edges: np.ndarray, bins: Bins, columns: np.ndarray) -> None:
+        self._share(partial(sort_into_bins, bids, edges, bins, columns), bids, len(bids))
+
+    def grow(
+        self, bins: Bins, derivatives: np.ndarray, limits: Sequence[Limits]
+    ) -> list[np.ndarray]:
+        trees = [np.empty(own.max_splits, GROWN) for own in limits]
+
+        def work(i: int) -> None:
+            size = grow_tree(bins, derivatives[2 * i], derivatives[2 * i + 1], limits[i], trees[i])
+            trees[i] = trees[i][:size]
+
+        run_all(work, range(len(trees)), self.n_threads)
+        return trees
+
+    def add_binned(self, trees: Trees, bins: Bins, scores: np.ndarray) -> None:
+        cost = len(trees) / 2 + len(trees.splits) / 70
+        self._share(partial(add_by_bins, bins.by_column, trees.arrays, scores), scores, cost)
+
+    def add_trees(
+        self, parts: Sequence[tuple[Trees, Tape]], table: np.ndarray, scores: np.ndarray
+    ) -> None:
+        def work(start: int, stop: int) -> None:
+            for trees, tape in parts:
+                bidders = (tape.steps, tape.n_slots, tape.n_jobs, table)
+                add_by_bids(*bidders, trees.arrays, scores, start, stop)
+
+        self._share(work, scores, sum(len(t) / 2 + len(t.splits) / 40 for t, _ in parts))
+
+    def threshold_gains(
+        self, bids: np.ndarray, columns: np.ndarray, n_points: int, n_cells: int, limits: Limits
+    ) -> np.ndarray:
+        gains = np.empty((len(bids), n_cells), np.float32)
+        cell_gains(bids, columns, n_points, limits, gains)
+        return gains
+
+    def _share(self, work: Callable[[int, int], None], table: np.ndarray, cost: float) -> None:
+        """Call `work(start, stop)` on parts of a table's points, which take `cost` ns each."""
+        length = table.shape[1]
+        n_parts = int(max(1, min(self.n_threads, length * cost // _THREAD_NANOSECONDS)))
+        step = -(-length // (n_parts * TILE)) * TILE
+        run_all(lambda at: work(at, min(at + step, length)), range(0, length, step), n_parts)
+
+    def store_blocks(self, compute: Compute, n_columns: int, fill: Fill, out: np.ndarray) -> None:
         n_points = out.shape[1]
         step = max(1, _BLOCK_VALUES // n_columns // TILE) * TILE
         starts = range(0, n_points, step)
@@ -135,7 +193,8 @@ class Cpu:
         def work(runner: Cpu, start: int) -> None:
             points = range(start, min(start + step, n_points))
             fill(points, table := zero_table(n_columns, len(points)))
-            runner.store(tape, table, out[:, start : points.stop])
+            compute(runner, table, results := np.empty((len(out), len(points)), out.dtype))
+            out[:, start : points.stop] = results
 
         if len(starts) < 2 * self.n_threads:  # too few to share out, so the threads share each
             for start in starts:

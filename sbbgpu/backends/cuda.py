@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sbbgpu.backends import cuda_source
-from sbbgpu.backends.backend import Array, Fill, is_on_gpu, not_finite
+from sbbgpu.backends.backend import Array, Compute, Fill, is_on_gpu, not_finite
 from sbbgpu.backends.cuda_plan import (
     LARGEST_TILE,
     WARP,
@@ -100,14 +100,14 @@ class Cuda:
             self._interpret(tape, table, table.shape[1], MEASURES.index(measure), columns, totals)
             return totals.get()
 
-    def store_blocks(self, tape: Tape, n_columns: int, fill: Fill, out: np.ndarray) -> None:
+    def store_blocks(self, compute: Compute, n_columns: int, fill: Fill, out: np.ndarray) -> None:
         from sbbgpu.backends.streamed import Streamed  # which is built on this class
 
         streamed, step = Streamed(self), max(1, _HOST_VALUES // n_columns)
         for start in range(0, out.shape[1], step):
             points = range(start, min(start + step, out.shape[1]))
             fill(points, table := np.empty((n_columns, len(points)), np.float32))
-            streamed.store(tape, table, out[:, start : points.stop])
+            compute(streamed, table, out[:, start : points.stop])
 
     def free_bytes(self) -> int:
         with self.device():

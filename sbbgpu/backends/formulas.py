@@ -12,18 +12,19 @@ from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.tape import Tape
 
 # Constants that stand for a call's numbers. Each must meet an operand that is not constant, or
-# lowering would fold it away. Their bits are far beyond any slot or table row.
-PARAMETERS = (1e30, 2e30, 3e30, 4e30)
-_PARAMETER_BITS = np.array(PARAMETERS, np.float32).view(np.int32)
+# lowering would fold it away. Their bits are consecutive, and far beyond any slot or table row.
+_FIRST_BITS, _N_PARAMETERS = int(np.float32(1e30).view(np.int32)), 256
+PARAMETERS = (_FIRST_BITS + np.arange(_N_PARAMETERS, dtype=np.int32)).view(np.float32).tolist()
 
 
 class Formulas:
     def __init__(self, backend: Backend, *expressions: Expression) -> None:
         self._backend = backend
         self._tape = backend.lower(Jobs.bids(compile_expressions(expressions)))
-        words = self._tape.steps.view(np.int32).copy()
-        words[::4] = 0  # a step's first word holds no operand
-        self._places, self._which = np.nonzero(words[:, None] == _PARAMETER_BITS)
+        numbers = self._tape.steps.view(np.int32) - np.int64(_FIRST_BITS)
+        numbers[::4] = -1  # a step's first word holds no operand
+        self._places = np.flatnonzero((numbers >= 0) & (numbers < _N_PARAMETERS))
+        self._which = numbers[self._places]
 
     def store(self, table: Array, out: Array, *numbers: float) -> None:
         """Write each expression's values to a row of `out`."""

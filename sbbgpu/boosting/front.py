@@ -24,6 +24,7 @@ class FrontPoint(NamedTuple):
     stack: Stack
     loss: float
     score: float
+    size: int  # with the rates that it reads
 
 
 def _improvements(candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -54,7 +55,7 @@ def carry_over(
     """
     earlier = [
         Candidate(s.n_instructions, s.n_levels, loss, score, tuple(s), tuple(s.offsets.tolist()))
-        for s, loss, score in front
+        for s, loss, score, _ in front
         if s.n_instructions < start.n_instructions
     ]
     then, now = next(point for point in front if point.stack is start), candidates[0]
@@ -79,8 +80,6 @@ def make_front(candidates: Sequence[Candidate]) -> tuple[list[FrontPoint], int]:
     last = costs.index(min(costs))
     single = _improvements([c for c in candidates if c.n_levels <= 1])
     chosen = {id(c): c for c in [best[-1], *_thin(best[: last + 1]), *_thin(single)]}
-    points = {
-        key: FrontPoint(Stack.of(c.voters, c.offsets), c.loss, c.score) for key, c in chosen.items()
-    }
-    order = sorted(points, key=lambda key: points[key].stack.n_instructions)
-    return [points[key] for key in order], order.index(id(best[last]))
+    order = sorted(chosen.values(), key=lambda c: c.size)
+    points = [FrontPoint(Stack.of(c.voters, c.offsets), c.loss, c.score, c.size) for c in order]
+    return points, [id(c) for c in order].index(id(best[last]))

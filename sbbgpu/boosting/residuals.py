@@ -19,7 +19,7 @@ from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.programs import pad_rows
 from sbbgpu.programs.stack import Voter, chain
 
-_TRAIN, _JUDGED, _TEMPERED, _NOISE, _NEW, _OLD = range(SUMMARY + 1, FIRST_SCORE)
+TRAIN, _JUDGED, _TEMPERED, NOISE, _NEW, _OLD = range(SUMMARY + 1, FIRST_SCORE)
 _MAX_WEIGHT = TERM_LIMIT / MAX_LOSS / 2
 
 _LOUDEST = 1 / 200  # the largest share of the held-out loss that a point may have a say in
@@ -39,6 +39,12 @@ class Fit(NamedTuple):
     scale: float
     offset: float
     gain: float  # in nats, by the quadratic model
+
+
+def is_drawn(chance: Expression, noise: Expression, stretch: float, shift: float) -> Expression:
+    """Positive where `chance` beats a fresh uniform number, made from the point's own noise."""
+    turns = noise * stretch + shift
+    return chance * 0.5 - abs(turns - (turns + ROUNDER - ROUNDER))
 
 
 def _updated(output: int, replaces: bool) -> Expression:
@@ -70,15 +76,14 @@ class LossFormulas:
         need = (abs(slope) / spread + curvature).then("max", abs(target) * (1 / BID_LIMIT))
         need = need.then("min", MAX_LOSS)
         self.need = self.lower(need)
-        # A point is kept where its chance beats a fresh uniform number, made from its own noise.
-        chance, turns = need * weight / typical, noise * stretch + shift
+        chance = need * weight / typical
         factor = chance.clip(1.0, _HEAVIEST) / need * _POINT_UNITS
-        factor = factor.then("above", chance * 0.5 - abs(turns - (turns + ROUNDER - ROUNDER)))
+        factor = factor.then("above", is_drawn(chance, noise, stretch, shift))
         self.sample_columns = self.lower(target * factor, curvature * factor)
 
     def _sampling_rows(self, output: int) -> Formulas:
-        weight = feature(_TRAIN)
-        return self.lower(weight, *self.loss.derivatives(output), feature(_NOISE), weight * 0.0)
+        weight = feature(TRAIN)
+        return self.lower(weight, *self.loss.derivatives(output), feature(NOISE), weight * 0.0)
 
     def _moments(self, output: int, replaces: bool) -> Formulas:
         (g, h), f, limit = self.loss.derivatives(output), feature(_NEW), MAX_LOSS / BID_LIMIT
@@ -109,17 +114,15 @@ class Residuals:
         self.offsets = self.loss.offsets(targets[~held_out], weights[~held_out])
         rows = np.zeros((FIRST_SCORE + self.loss.n_outputs, self.n_points), np.float32)
         scaled = weights * (_MAX_WEIGHT / weights.max())
-        rows[TARGET], rows[_NOISE] = targets, noise
-        rows[_TRAIN] = scaled * ~held_out
+        rows[TARGET], rows[NOISE] = targets, noise
+        rows[TRAIN] = scaled * ~held_out
         rows[_JUDGED] = judged = scaled * held_out if held_out.any() else scaled
         median = np.median(scaled)
         rows[_TEMPERED] = np.minimum(judged, max(judged.sum() * _LOUDEST, median * 4))
         self.table = self.backend.place(rows.T)
         # A few enormous weights must not make all other rows too light to pay for an instruction.
-        self._row_weight = float(np.minimum(scaled, 1000 * median).mean())
-        self._judged_weights = (
-            rows[[_TEMPERED, _JUDGED]].sum(axis=1, dtype=float) / self._row_weight
-        )
+        self.row_weight = float(np.minimum(scaled, 1000 * median).mean())
+        self._judged_weights = rows[[_TEMPERED, _JUDGED]].sum(axis=1, dtype=float) / self.row_weight
         self.spread = 1.0
         self._loss: float | None = None  # the training loss, once it has been summed
         points = np.flatnonzero(held_out if held_out.any() else ~held_out)
@@ -130,12 +133,12 @@ class Residuals:
         for output, offset in enumerate(offsets):
             own = [voter for voter in voters if voter.output == output]
             self._store_votes(self._row(FIRST_SCORE + output), own, offset)
-        self._summarise()
+        self.summarise()
 
     def training_loss(self) -> float:
         """The total, in nats."""
         if self._loss is None:
-            self._loss = self._totals(self.formulas.value, _TRAIN)[0]
+            self._loss = self.totals(self.formulas.value, TRAIN)[0]
         return self._loss / (self.spread * self.spread)
 
     def judge(self) -> np.ndarray:
@@ -143,7 +146,7 @@ class Residuals:
 
         Heavy points are tempered in the loss, or a rare class's one row would decide when to stop.
         """
-        sums = self._totals(self.formulas.value, _TEMPERED) + self._totals(
+        sums = self.totals(self.formulas.value, _TEMPERED) + self.totals(
             self.formulas.miss, _JUDGED
         )
         return np.array([sums, self._judged_weights])
@@ -171,7 +174,7 @@ class Residuals:
             typical = max(need / size, 1e-20)
             columns = backend.empty((2, self.table.shape[1]), np.float32)
             formulas.sample_columns.store(rows, columns, self.spread, typical, stretch, shuffle[1])
-            nat = _POINT_UNITS * self._row_weight / typical
+            nat = _POINT_UNITS * self.row_weight / typical
             samples.append(Sample(backend.nonzero(columns[1]), columns, nat))
         return samples
 
@@ -181,7 +184,7 @@ class Residuals:
         tape = self.backend.lower(Jobs.bids(pad_rows([chain([voter], 0.0) for voter in voters])))
         self.backend.store(tape, self.features, self.table[_NEW : _NEW + len(voters)])
         self._fitted = (new.output, old is not None)
-        g, h, gf, hf, hff = self._totals(self.formulas.moments(*self._fitted), _TRAIN)
+        g, h, gf, hf, hff = self.totals(self.formulas.moments(*self._fitted), TRAIN)
         mean = hf / max(h, 1e-20)
         slope, curvature = gf - g * mean, max(hff - hf * mean, 0.0) + ridge
         scale = float(np.float32(-slope / curvature))
@@ -192,16 +195,21 @@ class Residuals:
         """Put the voter last fitted in the place of the old one, with this scale and offset."""
         row = self._row(FIRST_SCORE + self._fitted[0])
         self.formulas.update(*self._fitted).store(self.table, row, scale, offset)
-        self._summarise()
+        self.summarise()
 
     def apply_if_better(self, scale: float, offset: float, price: float) -> bool:
         """`apply`, if that lowers the training loss by more than `price`."""
-        loss = self._totals(self.formulas.value_if(*self._fitted), _TRAIN, scale, offset)[0]
+        loss = self.totals(self.formulas.value_if(*self._fitted), TRAIN, scale, offset)[0]
         is_better = loss / (self.spread * self.spread) + price < self.training_loss()
         if is_better:
             self.apply(scale, offset)
             self._loss = loss
         return is_better
+
+    @property
+    def scores(self) -> Array:
+        """Whoever changes them must `summarise`."""
+        return self.table[FIRST_SCORE:]
 
     def _row(self, row: int) -> Array:
         return self.table[row : row + 1]
@@ -210,12 +218,12 @@ class Residuals:
         tape = self.backend.lower(Jobs.bids(chain(voters, offset)[None]))
         self.backend.store(tape, self.features, out)
 
-    def _summarise(self) -> None:
+    def summarise(self) -> None:
         """Call this whenever a score has changed."""
         self._loss = None
         if self.formulas.summary:
             self.formulas.summary.store(self.table, self._row(SUMMARY))
 
-    def _totals(self, formulas: Formulas, weight_row: int, *numbers: float) -> list[float]:
+    def totals(self, formulas: Formulas, weight_row: int, *numbers: float) -> list[float]:
         totals = formulas.totals(self.table, weight_row, *numbers)
-        return [total / self._row_weight for total in totals]
+        return [total / self.row_weight for total in totals]

@@ -68,7 +68,7 @@ class FittedSBB(Readable, Parameters):
             **self.columns_.describe(),
             "has_names": hasattr(self, "feature_names_in_"),
             "target": self._describe_target() | {"name": self.target_name_},
-            "front": [point[1:] for point in self._front],
+            "front": [(point.loss, point.score) for point in self._front],
             "chosen": forms.index(self.model_.form),
             "seed": self._seed,
             "device": self.device_,
@@ -83,9 +83,9 @@ class FittedSBB(Readable, Parameters):
 
     @property
     def n_instructions_(self) -> int:
-        """The effective instructions of the distinct programs, plus one per bidder."""
+        """The distinct programs' instructions, plus one per bidder, threshold, action and rate."""
         check_is_fitted(self)
-        return self.model_.form.n_instructions
+        return self.model_.n_instructions
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -100,7 +100,7 @@ class FittedSBB(Readable, Parameters):
         if not self._front:
             raise AttributeError("only preset='auto' has a front")
         return pd.DataFrame(
-            [(p.stack.n_instructions, p.stack.n_levels, p.score, p.loss) for p in self._front],
+            [(p.size, p.stack.n_levels, p.score, p.loss) for p in self._front],
             columns=["n_instructions", "n_levels", "validation_score", "validation_loss"],
         )
 

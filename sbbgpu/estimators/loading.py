@@ -54,7 +54,7 @@ def _restore(document: Any, arrays: dict[str, np.ndarray]) -> Any:
     features, forms = from_arrays(arrays, columns, estimator._restore_target(document["target"]))
     stacks = [form for form in forms if isinstance(form, Stack)]
     estimator._front = [
-        FrontPoint(stack, float(loss), float(score))
+        FrontPoint(stack, float(loss), float(score), Model(features, stack).n_instructions)
         for stack, (loss, score) in zip(stacks, document["front"], strict=True)
     ]
     estimator.model_ = Model(features, forms[document["chosen"]])

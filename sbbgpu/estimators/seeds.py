@@ -8,7 +8,6 @@ import numpy as np
 
 from sbbgpu.backends.evaluator import Evaluator
 from sbbgpu.coevolution.seeding import parse_programs
-from sbbgpu.models.model import compact
 from sbbgpu.programs.arithmetic import BID_LIMIT
 from sbbgpu.programs.encoding import FEATURE
 from sbbgpu.programs.programs import Programs
@@ -33,7 +32,7 @@ def add_seeds(
     if not rows:
         raise ValueError("initial_programs is empty")
     programs = Programs.from_rows(rows)
-    used, programs = programs.features, compact(programs)
+    used, programs = programs.features, programs.compact(programs.features)
     plain = plain_features(X, columns, used if len(used) else np.arange(1))
     sample = plain.compute(X[:: 1 + X.shape[0] // _N_ROWS])
     bids = Evaluator(sample, "cpu").bids(programs).astype(np.float64)

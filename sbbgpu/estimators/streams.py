@@ -2,7 +2,6 @@
 
 import math
 import threading
-from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,7 +16,7 @@ from sbbgpu.boosting.working_sets import WorkingSet, WorkingSets
 from sbbgpu.estimators.data import Data, Sample, check_working_rows
 from sbbgpu.estimators.stacks import StackSBB
 from sbbgpu.models.census import take_census
-from sbbgpu.models.model import Model, compact
+from sbbgpu.models.model import Model
 from sbbgpu.programs.stack import Stack
 from sbbgpu.settings import AutoSettings, make_settings
 from sbbgpu.tables.features import Features
@@ -93,7 +92,7 @@ class StreamSBB(StackSBB):
             stream = stream._replace(is_inherited=gain <= _PROOF * (last.size + loss.n_outputs))
         if not stream.is_inherited:
             self.model_, self.device_ = evolved, learner.device
-            self._front = [FrontPoint(stack, *figures)]
+            self._front = [FrontPoint(stack, *figures, evolved.n_instructions)]
             labels = sample.targets if loss.n_outputs > 1 else None
             self._census = take_census(features, [stack], sample.X, labels)
         self._stream = stream._replace(delivered=self.model_)
@@ -170,6 +169,6 @@ class StreamSBB(StackSBB):
         """Keep the features that `stack` reads, and choose all others afresh."""
         n_classes = len(stack.offsets) if len(stack.offsets) > 1 else 0
         fresh = scaled_features(sample.X, self.columns_, sample.targets, n_classes)[0]
-        used, programs = stack.programs.features, compact(stack.programs)
+        used = stack.features
         renewed = with_new_features((model.features if model else fresh)[used], fresh)
-        return renewed if len(renewed) else fresh, replace(stack, programs=programs)
+        return renewed if len(renewed) else fresh, stack.compact(used)

@@ -13,7 +13,7 @@ import numpy as np
 from sbbgpu.tables.hdf5 import MAX_EXPANSION, own_dataset
 from sbbgpu.writing import write_atomically
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _DOCUMENT = "document"
 
 

@@ -1,4 +1,4 @@
-"""`RowProgram`: bids for one row at a time, where vectors would be mostly padding."""
+"""Bids and scores for one row at a time, where vectors would be mostly padding."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from sbbgpu.backends.cpu_leaves import add_by_paths
 from sbbgpu.jit import jit
 from sbbgpu.programs.llvm import Emitter, switch
 from sbbgpu.programs.lowering import Jobs, lower
 from sbbgpu.programs.operators import OPERATORS
+from sbbgpu.programs.stack import Stack
 from sbbgpu.programs.tape import CONSTANT, EMIT, SLOT, Target
 
 
@@ -108,3 +110,19 @@ class RowProgram(NamedTuple):
         out = np.empty((len(self.outputs), table.shape[1]), np.float32)
         _run(*self, table, out)
         return out
+
+
+class RowScorer:
+    """A stack's scores, for which each row follows only its own path through each tree."""
+
+    def __init__(self, stack: Stack, n_features: int) -> None:
+        self._voters, trees = RowProgram.of(Jobs.bids(stack.scorers.code), n_features), stack.trees
+        self._bidders = RowProgram.of(Jobs.bids(trees.programs.code), n_features) if trees else None
+        self._trees = (trees.links, trees.arrays) if trees else ()
+
+    def run(self, table: np.ndarray) -> np.ndarray:
+        """Float32 (outputs, rows), from a table as for `RowProgram.run`."""
+        scores = self._voters.run(table)
+        if self._bidders:
+            add_by_paths(self._bidders.run(table), *self._trees, scores)
+        return scores

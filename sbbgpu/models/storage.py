@@ -11,8 +11,12 @@ from sbbgpu.programs.own import pack_code, unpack_code
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.stack import Stack
 from sbbgpu.programs.teams import Teams, as_indices
+from sbbgpu.programs.trees import MAX_SPLITS, SPLIT, Trees
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.features import FEATURE, IS_CATEGORY, RATED, Features
+
+_TREE_PARTS = ("outputs", "sizes", "splits", "actions")
+_ACTION_RANGE = (2.0**-64, 2.0**64)  # within which no sum of actions overflows or is subnormal
 
 
 def to_arrays(
@@ -26,13 +30,18 @@ def to_arrays(
         code, members, arrays = first.programs.code, first.teams.members, {"actions": first.actions}
     else:
         stacks = [form for form in forms if isinstance(form, Stack)]
-        code, members = _merge(stacks)
+        trees, ranges = _merge_trees(stacks)
+        code, members, bidders = _merge(stacks, trees)
         arrays = {
             name: np.concatenate([getattr(stack, name) for stack in stacks])
             for name in ("outputs", "scales", "gains")
         }
         arrays["offsets"] = np.array([stack.offsets for stack in stacks])
         arrays["stack_sizes"] = np.array([len(stack.teams) for stack in stacks])
+        if trees:
+            arrays |= {f"tree_{name}": getattr(trees, name) for name in _TREE_PARTS}
+            arrays["tree_ranges"] = ranges
+            arrays["tree_splits"]["program"] = bidders[trees.splits["program"]]
     return arrays | {
         "features": features.specs,
         "rates": features.rates,
@@ -43,18 +52,32 @@ def to_arrays(
     }
 
 
-def _merge(stacks: list[Stack]) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct programs of all the stacks, and each bidder's position among them."""
-    width = max(1, *(stack.programs.code.shape[1] for stack in stacks))
+def _merge_trees(stacks: list[Stack]) -> tuple[Trees, np.ndarray]:
+    """All the trees, and each stack's range of them. Most stacks' are the start of another's."""
+    kept: list[Trees] = []
+    ranges = np.zeros((len(stacks), 2), np.int64)
+    for index in np.argsort([-len(stack.trees) for stack in stacks], kind="stable"):
+        if trees := stacks[index].trees:
+            place = next((i for i, other in enumerate(kept) if other.begins_with(trees)), len(kept))
+            first = sum(map(len, kept[:place]))
+            ranges[index] = first, first + len(trees)
+            kept += [trees] * (place == len(kept))
+    return Trees.join(kept), ranges
+
+
+def _merge(stacks: list[Stack], trees: Trees) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct programs, and the positions among them of each voter's and the trees' own."""
+    groups = [*(stack.programs for stack in stacks), trees.programs]
+    width = max(1, *(programs.code.shape[1] for programs in groups))
     size = width * Programs.dtype.itemsize
     positions: dict[bytes, int] = {}
-    members = []
-    for stack in stacks:
-        rows = [row.tobytes().ljust(size, b"\0") for row in stack.programs.code.view(np.uint8)]
-        places = np.array([positions.setdefault(row, len(positions)) for row in rows], np.int32)
-        members.append(places[stack.teams.members])
+    places = []
+    for programs in groups:
+        rows = [row.tobytes().ljust(size, b"\0") for row in programs.code.view(np.uint8)]
+        places.append(np.array([positions.setdefault(r, len(positions)) for r in rows], np.int32))
+    members = [own[stack.teams.members] for own, stack in zip(places, stacks, strict=False)]
     code = np.frombuffer(b"".join(positions), Programs.dtype).reshape(-1, width)
-    return code, np.concatenate(members)
+    return code, np.concatenate(members), places[-1]
 
 
 def from_arrays(
@@ -76,13 +99,41 @@ def from_arrays(
     scales, gains = (_floats(arrays[name], (len(teams),)) for name in ("scales", "gains"))
     offsets = _floats(arrays["offsets"], (len(sizes), n_outputs))
     forms: list[Form] = []
+    all_trees = _read_trees(arrays, programs, n_outputs, len(sizes))
     seats = teams.starts
-    for stop, size, row in zip(sizes.cumsum(), sizes, offsets, strict=True):
+    for stop, size, row, trees in zip(sizes.cumsum(), sizes, offsets, all_trees, strict=True):
         own = slice(stop - size, stop)
         members, used = pd.factorize(teams.members[seats[own.start] : seats[stop]])
         own_teams = Teams(members.astype(np.int32), teams.sizes[own])
-        forms.append(Stack(programs[used], own_teams, outputs[own], scales[own], gains[own], row))
+        voters = (programs[used], own_teams, outputs[own], scales[own], gains[own])
+        forms.append(Stack(*voters, row, trees))
     return features, forms
+
+
+def _read_trees(
+    arrays: Mapping[str, np.ndarray], programs: Programs, n_outputs: int, n_stacks: int
+) -> list[Trees]:
+    """Each stack's."""
+    if "tree_ranges" not in arrays:
+        return [Trees()] * n_stacks
+    outputs, sizes, splits, actions = (arrays[f"tree_{name}"] for name in _TREE_PARTS)
+    outputs = as_indices(outputs, "tree outputs", 0, n_outputs)
+    sizes = as_indices(sizes, "tree sizes", 1, MAX_SPLITS + 1)
+    is_whole = splits.dtype == SPLIT and splits.shape == (sizes.sum(),)
+    _require(is_whole and len(outputs) == len(sizes), "the trees do not match their splits")
+    actions = _floats(actions, (len(splits) + len(sizes),))
+    magnitudes = abs(actions[actions != 0])
+    _require((magnitudes == magnitudes.clip(*_ACTION_RANGE)).all(), "an action is out of range")
+    trees = Trees(outputs, sizes, splits, actions, programs)
+    places = np.arange(len(splits)) - trees.starts[:-1].repeat(sizes)
+    _require(((splits["leaf"] >= 0) & (splits["leaf"] <= places)).all(), "a split has no leaf")
+    as_indices(splits["program"], "tree programs", 0, len(programs))
+    for name in ("threshold", "gain"):
+        _floats(splits[name], splits.shape)
+    ranges = as_indices(arrays["tree_ranges"].ravel(), "tree ranges", 0, len(trees) + 1)
+    _require(len(ranges) == 2 * n_stacks, "the stacks do not match the trees")
+    _require((ranges[::2] <= ranges[1::2]).all(), "a range of trees is reversed")
+    return [trees[first:last] for first, last in ranges.reshape(-1, 2).tolist()]
 
 
 def _require(condition: object, fault: str) -> None:

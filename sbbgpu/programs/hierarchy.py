@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,15 @@ class Hierarchy:
     @property
     def n_instructions(self) -> int:
         return int(self.programs.lengths.sum()) + len(self.programs)
+
+    @property
+    def features(self) -> np.ndarray:
+        """Those that any program reads, in ascending order."""
+        return self.programs.features
+
+    def compact(self, used: np.ndarray) -> Hierarchy:
+        """The same hierarchy, for a table of only the `used` features."""
+        return replace(self, programs=self.programs.compact(used))
 
     @property
     def n_levels(self) -> int:

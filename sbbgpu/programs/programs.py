@@ -99,6 +99,13 @@ class Programs:
         longest = strip_introns(self.code, effective, np.empty(self.code.shape[1], np.int32))
         return Programs(effective[:, :longest])
 
+    def compact(self, used: np.ndarray) -> Programs:
+        """The same programs, for a table of only the ascending features `used`."""
+        code = self.code.copy()
+        reads = code["mode"] == FEATURE
+        code["source"][reads] = used.searchsorted(code["source"][reads])
+        return Programs(code)
+
     @property
     def lengths(self) -> np.ndarray:
         """The number of instructions in each program, introns included."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from sbbgpu.programs.encoding import CONSTANT, INSTRUCTION, MAX_REGISTERS, REGIS
 from sbbgpu.programs.operators import OPCODES
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.teams import Teams
+from sbbgpu.programs.trees import Trees
 
 _BEST, _SCORE = MAX_REGISTERS - 2, MAX_REGISTERS - 1  # members leave these registers alone
 
@@ -56,7 +57,11 @@ def chain(voters: Sequence[Voter], offset: float) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """Voters in flat form. The n-th voter of every output belongs to level n."""
+    """Voters in flat form, and then trees. An output's n-th of all those belongs to level n.
+
+    A score is the bid of its program in `scorers`, to which each of its trees in turn adds an
+    action, in float32.
+    """
 
     programs: Programs
     teams: Teams  # each voter's members
@@ -64,6 +69,7 @@ class Stack:
     scales: np.ndarray  # per voter
     gains: np.ndarray  # per voter
     offsets: np.ndarray  # per output
+    trees: Trees = field(default_factory=Trees)
 
     @classmethod
     def of(cls, voters: Sequence[Voter], offsets: Sequence[float]) -> Stack:
@@ -88,9 +94,21 @@ class Stack:
         for team, output, scale, gain in zip(self.teams, *fields, strict=True):
             yield Voter(output, tuple(rows[member] for member in team), scale, gain)
 
-    @property
+    @cached_property
     def n_instructions(self) -> int:
-        return int(self.programs.lengths.sum()) + len(self.teams.members)
+        """Without the tables that its features read; see `Model.n_instructions`."""
+        n_voting = int(self.programs.lengths.sum()) + len(self.teams.members)
+        return n_voting + self.trees.n_instructions
+
+    @cached_property
+    def features(self) -> np.ndarray:
+        """Those that any program reads, in ascending order."""
+        return np.union1d(self.programs.features, self.trees.programs.features)
+
+    def compact(self, used: np.ndarray) -> Stack:
+        """The same stack, for a table of only the `used` features."""
+        trees = replace(self.trees, programs=self.trees.programs.compact(used))
+        return replace(self, programs=self.programs.compact(used), trees=trees)
 
     @property
     def levels(self) -> np.ndarray:
@@ -100,11 +118,11 @@ class Stack:
 
     @property
     def n_levels(self) -> int:
-        return int(np.bincount(self.outputs).max(initial=0))
+        return int(np.bincount(np.append(self.outputs, self.trees.outputs)).max(initial=0))
 
     @cached_property
     def scorers(self) -> Programs:
-        """One program per output, whose bid is that output's score."""
+        """One program per output, whose bid is that output's score without the trees."""
         groups: list[list[Voter]] = [[] for _ in self.offsets]
         for voter in self:
             groups[voter.output].append(voter)

@@ -13,6 +13,7 @@ _INDICATORS = 128  # for all text columns together; twice that with over two cla
 _MAX_RATES = 256
 _SIGNIFICANT = 4.0  # standard deviations
 _N_FOLDS = 5
+_FREQUENT = 200  # rows, among which one's own label is too faint to matter
 
 
 class TextFeatures(NamedTuple):
@@ -104,7 +105,10 @@ def _assess(codes: np.ndarray, signal: np.ndarray) -> Rating:
 def _rate(
     codes: np.ndarray, signal: np.ndarray, n_categories: int, rating: Rating
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each category's rate, and each row's rate as found without its own fold."""
+    """Each category's rate, and each row's rate as found without its own fold.
+
+    A frequent category has one rate for all its rows, or trees would tell its folds apart.
+    """
     order = np.argsort(codes.astype(np.min_scalar_type(n_categories)), kind="stable")  # by radix
     folds = np.empty(len(codes), np.intp)
     folds[order] = np.arange(len(codes)) % _N_FOLDS  # spreads each category over the folds
@@ -112,4 +116,5 @@ def _rate(
     counts, sums = (np.bincount(cells, w, math.prod(shape)).reshape(shape) for w in (None, signal))
     count, total = counts.sum(axis=1) + rating.prior_rows, sums.sum(axis=1)
     without = (total[:, None] - sums) / (count[:, None] - counts)
+    without = np.where(counts.sum(axis=1)[:, None] < _FREQUENT, without, (total / count)[:, None])
     return total / count / rating.spread, without[codes, folds] / rating.spread

@@ -112,6 +112,11 @@ class Features:
     def __getitem__(self, index: np.ndarray) -> Features:
         return Features(self.specs[index], self.rates, self.rounded)
 
+    @property
+    def table_sizes(self) -> np.ndarray:
+        """How many stored rates each feature can read."""
+        return np.where(self.specs["kind"] == RATED, self.specs["spread"], 0).astype(np.int64)
+
     def compute(self, X: Any) -> np.ndarray:
         """Float32 (points, features), from the result of `Columns.to_numbers`."""
         table = np.empty((len(self), X.shape[0]), np.float32)
