@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,12 +15,16 @@ import numpy as np
 
 from sbbgpu.backends.backend import Backend
 from sbbgpu.backends.cpu import Cpu
+from sbbgpu.backends.cpu_trees import best_cut
 from sbbgpu.backends.cuda_plan import Tuning, lower_within
+from sbbgpu.backends.histograms import Limits
+from sbbgpu.backends.levelwise import grow_levelwise
 from sbbgpu.backends.measures import MEASURES, Measure
 from sbbgpu.backends.shard import Handle, pack
 from sbbgpu.backends.workers import WorkerLost, Workers
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.tape import Tape
+from sbbgpu.programs.trees import Trees
 
 _MAX_LOSSES = 20
 
@@ -157,11 +161,45 @@ class Cluster:
         return lower_within(jobs, Tuning(), min(self._slots))  # a CPU runs a GPU's tape too
 
     def store(self, tape: Tape, table: _Spread, out: _Spread) -> None:
-        self.workers.tell([("store", pack(tape), table.handle, out.handle)] * len(self.workers))
+        self._tell("store", pack(tape), table.handle, out.handle)
 
     def sums(self, tape: Tape, table: _Spread, measure: Measure, columns: _Spread) -> np.ndarray:
         call = ("sums", pack(tape), table.handle, MEASURES.index(measure), columns.handle)
         return np.asarray(sum(self.workers.ask(*call)))
+
+    def new_bins(self, n_columns: int, table: _Spread) -> _Key:
+        key = _Key(self.workers, next(self._numbers))
+        self._tell("new_bins", key.number, n_columns, table.handle)
+        return key
+
+    def bin(self, bids: _Spread, edges: np.ndarray, bins: _Key, columns: np.ndarray) -> None:
+        self._tell("bin", bids.handle, edges, bins.number, columns)
+
+    def grow(self, bins: _Key, derivatives: _Spread, limits: Sequence[Limits]) -> list[np.ndarray]:
+        def find_cuts(nodes: np.ndarray, owners: Sequence[Limits]) -> np.ndarray:
+            call = ("histograms", bins.number, derivatives.handle, nodes, len(owners))
+            return np.concatenate([*map(best_cut, sum(self.workers.ask(*call)), owners)])
+
+        return grow_levelwise(find_cuts, limits)
+
+    def add_binned(self, trees: Trees, bins: _Key, scores: _Spread) -> None:
+        self._tell("add_binned", trees, bins.number, scores.handle)
+
+    def add_trees(
+        self, parts: Sequence[tuple[Trees, Tape]], table: _Spread, scores: _Spread
+    ) -> None:
+        packed = [(trees, pack(tape)) for trees, tape in parts]
+        self._tell("add_trees", packed, table.handle, scores.handle)
+
+    def threshold_gains(
+        self, bids: _Spread, columns: _Spread, n_points: int, n_cells: int, limits: Limits
+    ) -> np.ndarray:
+        """A search's bids are fewer than its histograms, so they travel instead."""
+        tables = (np.ascontiguousarray(self.fetch(table)) for table in (bids, columns))
+        return Cpu().threshold_gains(next(tables), next(tables), n_points, n_cells, limits)
+
+    def _tell(self, *call: Any) -> None:
+        self.workers.tell([call] * len(self.workers))
 
     def _table(self, n_rows: int, n_points: int) -> _Spread:
         if not isinstance(n_points, _Points):

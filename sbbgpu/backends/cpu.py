@@ -11,9 +11,9 @@ from sbbgpu.backends.cpu_interpreter import TARGET, TILE
 from sbbgpu.backends.cpu_leaves import SWEEP, add_by_bids, add_by_bins
 from sbbgpu.backends.cpu_loops import CACHE_LINE, CONVERT, COPY
 from sbbgpu.backends.cpu_sharing import Output, run_shared, threads_for
-from sbbgpu.backends.cpu_trees import Bins, cell_gains, grow_tree, sort_into_bins
+from sbbgpu.backends.cpu_trees import Bins, cell_gains, fill_nodes, grow_tree, sort_into_bins
 from sbbgpu.backends.cpu_vectors import LANES
-from sbbgpu.backends.histograms import GROWN, Limits
+from sbbgpu.backends.histograms import GROWN, N_BINS, Limits
 from sbbgpu.backends.measures import MEASURES, Measure, Outcome
 from sbbgpu.backends.threads import run_all
 from sbbgpu.jit import inline, jit
@@ -143,6 +143,7 @@ class Cpu:
         return bins
 
     def bin(self, bids: np.ndarray, edges: np.ndarray, bins: Bins, columns: np.ndarray) -> None:
+        edges = np.ascontiguousarray(edges)
         self._share(partial(sort_into_bins, bids, edges, bins, columns), bids, len(bids))
 
     def grow(
@@ -156,6 +157,14 @@ class Cpu:
 
         run_all(work, range(len(trees)), self.n_threads)
         return trees
+
+    def histograms(
+        self, bins: Bins, derivatives: np.ndarray, nodes: np.ndarray, count: int
+    ) -> np.ndarray:
+        """Those of the `count` nodes that follow `nodes`, for a cluster to add up."""
+        sums = np.zeros((count, len(bins.by_column) * N_BINS), np.int64)
+        fill_nodes(bins, derivatives, nodes, sums)
+        return sums
 
     def add_binned(self, trees: Trees, bins: Bins, scores: np.ndarray) -> None:
         cost = len(trees) / 2 + len(trees.splits) / 70

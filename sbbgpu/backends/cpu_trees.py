@@ -9,7 +9,16 @@ from numba.core import cgutils
 
 from sbbgpu.backends.cpu_loops import prefetch_line
 from sbbgpu.backends.cpu_vectors import DENSE, LONG, kernel, pointer_to, vectors
-from sbbgpu.backends.histograms import GAIN_GRAPH, GAIN_INPUTS, GROUP, GROWN, N_BINS, Limits
+from sbbgpu.backends.histograms import (
+    GAIN_GRAPH,
+    GAIN_INPUTS,
+    GROUP,
+    GROWN,
+    N_BINS,
+    NARROWEST,
+    WIDEST,
+    Limits,
+)
 from sbbgpu.jit import entry, folded, helper, jit, pick
 from sbbgpu.programs.llvm import FLOAT, INT, REGISTER_LANES, Emitter
 
@@ -65,7 +74,7 @@ def _new_histograms(count: int, width: int) -> np.ndarray:
 
 
 @folded
-def pack(slope: np.float32, curvature: np.float32) -> int:
+def _pack(slope: np.float32, curvature: np.float32) -> int:
     return (np.int64(slope) << 32) + np.int64(curvature)
 
 
@@ -76,7 +85,7 @@ def _clear(histograms: np.ndarray) -> None:
 
 
 @folded
-def add_point(histograms: np.ndarray, bins: np.ndarray, value: int) -> None:
+def _add_point(histograms: np.ndarray, bins: np.ndarray, value: int) -> None:
     for group in range(np.uint64(len(bins) // GROUP)):
         own, first = histograms[np.uint64(group) * _CELLS :], np.uint64(group * GROUP)
         for lane in range(GROUP):
@@ -91,11 +100,11 @@ def _fill(histograms: np.ndarray, bins: np.ndarray, points: np.ndarray, values: 
         coming = address + width * np.int64(points[np.uint64(min(i + _AHEAD, len(points) - 1))])
         prefetch_line((coming,))
         prefetch_line((coming + width - 1,))
-        add_point(histograms, bins[points[i]], values[i])
+        _add_point(histograms, bins[points[i]], values[i])
 
 
 @helper
-def find_cut(histograms: np.ndarray, limits: Limits, scanned: np.ndarray, cut: np.void) -> None:
+def _find_cut(histograms: np.ndarray, limits: Limits, scanned: np.ndarray, cut: np.void) -> None:
     """Fill in a `GROWN` record, but for its leaf. `scanned` is scratch. The first column wins."""
     ridge, least = np.float32(limits.ridge), np.float32(limits.least_curvature)
     cut["gain"], cut["column"], cut["bin"] = 0, 0, 0
@@ -156,7 +165,7 @@ def grow_tree(
     values, spare_values = np.empty(count, np.int64), np.empty(count, np.int64)
     spare_points = np.empty(count, np.uint32)
     for i in range(count):
-        values[i] = pack(slopes[points[i]], curvatures[points[i]])
+        values[i] = _pack(slopes[points[i]], curvatures[points[i]])
     n_leaves, scanned = limits.max_splits + 1, np.empty(2 * GROUP, np.float32)
     store, cuts = _new_histograms(n_leaves, bins.by_point.shape[1]), np.empty(n_leaves, GROWN)
     # Per leaf: where its points lie, and its histograms.
@@ -164,7 +173,7 @@ def grow_tree(
     starts, stops, places = leaves[0], leaves[1], leaves[2]
     starts[0], stops[0], places[0] = 0, count, 0
     _fill(store[0], bins.by_point, points[:count], values)
-    find_cut(store[0], limits, scanned, cuts[0])
+    _find_cut(store[0], limits, scanned, cuts[0])
     for new in range(1, n_leaves):
         leaf = best_leaf(cuts[:new], limits.least_gain)
         if leaf < 0:
@@ -187,8 +196,29 @@ def grow_tree(
         for i in range(len(larger)):
             larger[i] -= smaller[i]
         for side in (leaf, new):
-            find_cut(store[places[side]], limits, scanned, cuts[side])
+            _find_cut(store[places[side]], limits, scanned, cuts[side])
     return limits.max_splits
+
+
+@entry
+def fill_nodes(bins: Bins, derivatives: np.ndarray, nodes: np.ndarray, out: np.ndarray) -> None:
+    """Add to the histograms of the nodes that follow `nodes`, which levelwise.py describes."""
+    for tree in range(len(derivatives) // 2):
+        for point in range(derivatives.shape[1]):
+            own, node, curvature = bins.by_point[point], tree, derivatives[2 * tree + 1, point]
+            while curvature and node < len(nodes) and nodes[node, 2] >= 0:
+                node = nodes[node, 2] + (own[nodes[node, 0]] > nodes[node, 1])
+            if curvature and 0 <= node - len(nodes) < len(out):
+                value = _pack(derivatives[2 * tree, point], curvature)
+                _add_point(out[node - len(nodes)], own, value)
+
+
+@jit
+def best_cut(histograms: np.ndarray, limits: Limits) -> np.ndarray:
+    """One node's `GROWN` record, as an array."""
+    cuts = np.zeros(1, GROWN)
+    _find_cut(histograms, limits, np.empty(2 * GROUP, np.float32), cuts[0])
+    return cuts
 
 
 @kernel(*[types.int64] * 4)
@@ -235,19 +265,21 @@ def cell_gains(
     values = np.empty(n_points, np.int64)
     firsts, places = np.empty(n_points, np.uint32), np.empty(n_points, np.uint32)
     for i in range(n_points):
-        values[i], cell = pack(columns[0, i], columns[1, i]), np.int64(columns[2, i])
+        values[i], cell = _pack(columns[0, i], columns[1, i]), np.int64(columns[2, i])
         firsts[i] = cell // GROUP * GROUP * N_BINS + cell % GROUP
     ridge, least = np.float32(limits.ridge), np.float32(limits.least_curvature)
     for program in range(len(bids)):
         own = bids[program, :n_points]
         low, high = _extremes(own.view(np.int32))
-        scale = np.float32(N_BINS - 0.5) / max(high - low, np.float32(1e-30))
+        if not np.float32(NARROWEST) < high - low < np.float32(WIDEST):
+            out[program] = 0
+            continue
+        scale = np.float32(N_BINS - 0.5) / (high - low)
         for i in range(n_points):
             places[i] = firsts[i] + np.int32((own[i] - low) * scale) * np.int32(GROUP)
         _clear(histograms)
-        if high - low < np.float32(1e30):
-            for i in range(n_points):
-                histograms[places[i]] += values[i]
+        for i in range(n_points):
+            histograms[places[i]] += values[i]
         for first in range(0, out.shape[1], GROUP):
             address = np.int64(histograms.ctypes.data) + 8 * N_BINS * first
             _scan((address, np.int64(scanned.ctypes.data), ridge, least))

@@ -19,6 +19,7 @@ from sbbgpu.backends.cuda_plan import (
     plan_launch,
 )
 from sbbgpu.backends.cuda_setup import refuse_fork
+from sbbgpu.backends.cuda_trees import CudaTrees
 from sbbgpu.backends.measures import MEASURES, Measure, Outcome
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.tape import Tape
@@ -29,7 +30,7 @@ _NO_STRAY = np.iinfo(np.uint64).max
 _SPARE_STEP = np.zeros(2, np.int64)  # the interpreter reads one step ahead
 
 
-class Cuda:
+class Cuda(CudaTrees):
     """The `Backend` for one GPU, made by `open_cuda`. Work goes on CuPy's current stream."""
 
     def __init__(self, cupy: Any, index: int, tuning: Tuning | None = None) -> None:
@@ -40,7 +41,8 @@ class Cuda:
             attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"]
         )
         self._process = os.getpid()
-        self._kernels: dict[str, Any] = {}  # by source
+        self._modules: dict[str, Any] = {}  # by source
+        self._kernels: dict[tuple[str, str], Any] = {}
         self._copies: Any = None  # one stream, since CuPy pools memory by stream
 
     def empty(self, shape: tuple[int, int], dtype: type) -> Array:
@@ -133,13 +135,14 @@ class Cuda:
         return self.cupy.zeros((n_columns, padded_length(n_points)), np.float32)
 
     def kernel(self, name: str, source: str, shared_bytes: int = 0) -> Any:
-        if source not in self._kernels:
-            module = self.cupy.RawModule(code=source, options=cuda_source.OPTIONS)
-            kernel = module.get_function(name)
+        if source not in self._modules:
+            self._modules[source] = self.cupy.RawModule(code=source, options=cuda_source.OPTIONS)
+        if (name, source) not in self._kernels:
+            kernel = self._modules[source].get_function(name)
             if shared_bytes:
                 kernel.max_dynamic_shared_size_bytes = shared_bytes
-            self._kernels[source] = kernel
-        return self._kernels[source]
+            self._kernels[name, source] = kernel
+        return self._kernels[name, source]
 
     def _place_chunk(self, chunk: Any, table: Array, start: int) -> None:
         if isinstance(chunk, np.ndarray):

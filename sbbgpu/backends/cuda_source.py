@@ -52,7 +52,7 @@ _FORMS = {
 @functools.cache
 def place_source() -> str:
     """The source of the kernel `place`."""
-    function = _scalar("clean", clean(variable("x")), "x")
+    function = scalar_function("clean", clean(variable("x")), "x")
     return assemble({"PLACE_COLUMNS": PLACE_COLUMNS}, [function], "place.cu")
 
 
@@ -73,7 +73,10 @@ def interpret_source(points: int, max_warps: int) -> str:
     measures = {number: f"Measure{number}" for number in range(len(MEASURES))}
     generated = [
         *operator_sources(),
-        *(_scalar(name, OUTCOMES[sink], ("value", "target")) for sink, name in outcomes.items()),
+        *(
+            scalar_function(name, OUTCOMES[sink], ("value", "target"))
+            for sink, name in outcomes.items()
+        ),
         *(_measure(name, MEASURES[number]) for number, name in measures.items()),
         _list_macro("FOR_OUTCOMES", outcomes),
         _list_macro("FOR_MEASURES", measures),
@@ -84,7 +87,9 @@ def interpret_source(points: int, max_warps: int) -> str:
 def operator_sources() -> list[str]:
     """A function per operator, `offer`, and the macro `FOR_OPERATORS`."""
     names = {opcode: f"operator_{operator.name}" for opcode, operator in OPERATORS.items()}
-    functions = [_scalar(name, OPERATORS[opcode].graph, "ryk") for opcode, name in names.items()]
+    functions = [
+        scalar_function(name, OPERATORS[opcode].graph, "ryk") for opcode, name in names.items()
+    ]
     return [*functions, _offer(), _list_macro("FOR_OPERATORS", names)]
 
 
@@ -102,7 +107,7 @@ def _read(name: str) -> str:
     return (folder / name).read_text(encoding="utf-8")
 
 
-def _scalar(name: str, graph: Value, inputs: Sequence[str]) -> str:
+def scalar_function(name: str, graph: Value, inputs: Sequence[str]) -> str:
     head = f"float {name}({', '.join(f'float {each}' for each in inputs)})"
     return device_function(head, [graph], ["return {};"], {each: each for each in inputs})
 

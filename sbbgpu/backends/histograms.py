@@ -13,6 +13,7 @@ from sbbgpu.programs.tracing import Value, select, variable
 
 N_BINS, GROUP = 64, 16
 TOTAL_UNITS = 2**29  # the expected sum of |slope| + curvature over a sample; 2^31 would overflow
+NARROWEST, WIDEST = 1e-20, 1e20  # a range of bids beyond these gains nothing in a search
 
 # The best threshold of one histogram: points in higher bins go right.
 CUT = np.dtype([("gain", "<f4"), ("bin", "<i4"), ("left", "<i8"), ("right", "<i8")])

@@ -11,6 +11,7 @@ from sbbgpu.backends.cuda import Cuda
 from sbbgpu.backends.devices import choose_backend
 from sbbgpu.backends.measures import MEASURES
 from sbbgpu.programs.tape import STEP, Tape
+from sbbgpu.programs.trees import Trees
 
 Handle = tuple[int, Any]  # an array's key, and an index or a slice of its rows
 PackedTape = tuple[bytes, bytes, int]
@@ -30,7 +31,7 @@ class Shard:
     """Arrays by key. One that has no point on this worker is None."""
 
     def __init__(self, device: str, n_threads: int, n_points: int) -> None:
-        self.backend = choose_backend(device, n_threads, np.empty((n_points, 0)))
+        self.backend: Any = choose_backend(device, n_threads, np.empty((n_points, 0)))
         self.arrays: dict[int, Array] = {}
         self._padded = functools.lru_cache(lambda n: self.backend.place(np.zeros((n, 1))).shape[1])
 
@@ -78,6 +79,29 @@ class Shard:
         if (values := self._get(table)) is None:
             return 0
         return self.backend.sums(_unpack(*tape), values, MEASURES[measure], self._get(columns))
+
+    def new_bins(self, key: int, n_columns: int, table: Handle) -> None:
+        values = self._get(table)
+        self.arrays[key] = None if values is None else self.backend.new_bins(n_columns, values)
+
+    def bin(self, bids: Handle, edges: np.ndarray, key: int, columns: np.ndarray) -> None:
+        if (bins := self.arrays[key]) is not None:
+            self.backend.bin(self._get(bids), edges, bins, columns)
+
+    def histograms(self, key: int, derivatives: Handle, nodes: np.ndarray, count: int) -> Any:
+        if (bins := self.arrays[key]) is None:
+            return 0
+        sums = self.backend.histograms(bins, self._get(derivatives), nodes, count)
+        return self.backend.fetch(sums).view(np.int64)
+
+    def add_binned(self, trees: Trees, key: int, scores: Handle) -> None:
+        if (bins := self.arrays[key]) is not None:
+            self.backend.add_binned(trees, bins, self._get(scores))
+
+    def add_trees(self, parts: list[tuple[Trees, PackedTape]], table: Handle, out: Handle) -> None:
+        if (values := self._get(table)) is not None:
+            unpacked = [(trees, _unpack(*tape)) for trees, tape in parts]
+            self.backend.add_trees(unpacked, values, self._get(out))
 
     def _get(self, handle: Handle) -> Array:
         array = self.arrays[handle[0]]

@@ -1,6 +1,6 @@
 """A GPU for data that does not fit on it, with copies that overlap the work."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from sbbgpu.backends.cuda import Cuda
 from sbbgpu.backends.cuda_plan import SMALLEST_TILE
 from sbbgpu.backends.measures import Measure
 from sbbgpu.programs.tape import Tape
+from sbbgpu.programs.trees import Trees
 
 T = TypeVar("T")
 
@@ -39,6 +40,9 @@ class Streamed:
         host = Cpu()
         self.place, self.take = host.place, host.take
         self.fetch, self.nonzero = host.fetch, host.nonzero
+        # Trees grow on the host, where their bins lie.
+        self.new_bins, self.bin, self.grow = host.new_bins, host.bin, host.grow
+        self.add_binned, self.threshold_gains = host.add_binned, host.threshold_gains
         self._batch_values = gpu.tuning.chunk_values
 
     def empty(self, shape: tuple[int, int], dtype: type) -> Array:
@@ -62,6 +66,15 @@ class Streamed:
 
         self._stream(use, table.shape[1], table, columns)
         return sum(totals[1:], totals[0])
+
+    def add_trees(
+        self, parts: Sequence[tuple[Trees, Tape]], table: np.ndarray, scores: np.ndarray
+    ) -> None:
+        def use(points: slice, part: Array, own: Array) -> None:
+            self.gpu.add_trees(parts, part, own)
+            scores[:, points] = self.gpu.fetch(own)[:, : points.stop - points.start]
+
+        self._stream(use, scores.shape[1], table, scores)
 
     def _stream(self, use: Callable[..., None], n_points: int, *tables: np.ndarray) -> None:
         """Call `use(points, *parts)` on each batch. Running out of memory halves the batches."""

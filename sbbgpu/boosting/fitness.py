@@ -1,7 +1,6 @@
-"""`UserFitness`: the user's own fitness function, applied to held-out rows."""
+"""The user's own fitness function, applied to held-out rows."""
 
 import inspect
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -24,26 +23,26 @@ def with_weights(fitness: Callable[..., Any]) -> Rate:
     return fitness
 
 
-class UserFitness:
-    """Rates each state of a stack, and meanwhile climbs to the offsets that the fitness prefers.
+def tune_offsets(
+    rate: Rate,
+    scores: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    shift: np.ndarray,
+    turn: int,
+) -> tuple[float, np.ndarray]:
+    """One more step towards the `shift` of (outputs, rows) `scores` that the fitness prefers.
 
-    Searches need a smooth loss, so this is how costs that differ by class or sign reach the model.
+    Returns the fitness and the shift. Searches need a smooth loss, so this is how costs that differ
+    by class or sign reach the model.
     """
 
-    def __init__(self, rate: Rate, n_outputs: int) -> None:
-        self.rate, self.shift = rate, np.zeros(n_outputs)
-        self._moves = itertools.cycle(itertools.product(_STEPS, range(n_outputs)))
+    def fitness(shift: np.ndarray) -> float:
+        shifted = scores + shift[:, None]
+        return rate(targets, shifted.argmax(0) if len(shift) > 1 else shifted[0], weights)
 
-    def __call__(self, scores: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
-        """The fitness of (outputs, rows) `scores` plus `shift`, after one more step on that."""
-
-        def fitness(shift: np.ndarray) -> float:
-            shifted = scores + shift[:, None]
-            return self.rate(targets, shifted.argmax(0) if len(shift) > 1 else shifted[0], weights)
-
-        step, output = next(self._moves)
-        move = step * (np.arange(len(self.shift)) == output)
-        options = [self.shift, self.shift + move, self.shift - move, self.shift / 2]
-        values = list(map(fitness, options))
-        self.shift = options[values.index(max(values))]
-        return max(values)
+    step, output = divmod(turn, len(shift))
+    move = _STEPS[step % len(_STEPS)] * (np.arange(len(shift)) == output)
+    options = [shift, shift + move, shift - move, shift / 2]
+    values = list(map(fitness, options))
+    return max(values), options[values.index(max(values))]

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from sbbgpu.boosting.tree_log import TreeLog
 from sbbgpu.programs.stack import Stack, Voter
+from sbbgpu.programs.trees import Trees
 
 _SIZE_PRICE = 0.005  # at 1,000 instructions, a model twice as large must cut the loss by this share
 _NO_LOSS = 1e-7  # below this is rounding
@@ -12,12 +14,25 @@ _SPACING = 1.15  # the least ratio of sizes between neighbours on the front
 
 
 class Candidate(NamedTuple):
+    stage: str
     size: int
     n_levels: int
     loss: float
     score: float
     voters: tuple[Voter, ...]
     offsets: tuple[float, ...]
+    trees: Trees | TreeLog | None = None  # of which the first `n_trees` count
+    n_trees: int = 0
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """Its entry in the history."""
+        sizes = {"level": self.n_levels, "n_instructions": self.size}
+        return {"stage": self.stage, **sizes, "loss": self.loss, "score": self.score}
+
+    @property
+    def stack(self) -> Stack:
+        return Stack.of(self.voters, self.offsets, self.trees and self.trees[: self.n_trees])
 
 
 class FrontPoint(NamedTuple):
@@ -53,12 +68,12 @@ def carry_over(
     `start` has been judged twice, and may have trained on rows that are now held out. The fit that
     judged it more kindly has its figures moved to agree with the other.
     """
-    earlier = [
-        Candidate(s.n_instructions, s.n_levels, loss, score, tuple(s), tuple(s.offsets.tolist()))
-        for s, loss, score, _ in front
-        if s.n_instructions < start.n_instructions
-    ]
     then, now = next(point for point in front if point.stack is start), candidates[0]
+    earlier = [
+        Candidate("", size, s.n_levels, *figures, tuple(s), tuple(s.offsets), s.trees, len(s.trees))
+        for s, *figures, size in front
+        if size < then.size
+    ]
     loss_gap, score_gap = now.loss - then.loss, then.score - now.score
     return [
         c._replace(loss=c.loss + max(0, sign * loss_gap), score=c.score - max(0, sign * score_gap))
@@ -75,11 +90,12 @@ def _cost(candidate: Candidate) -> float:
 
 def make_front(candidates: Sequence[Candidate]) -> tuple[list[FrontPoint], int]:
     """The front by size, with the best one-level stacks added, and the default's index."""
+    candidates = [c for c in candidates if c.n_levels > 1 or not c.n_trees]  # or it is no one team
     best = _improvements(candidates)
     costs = list(map(_cost, best))
     last = costs.index(min(costs))
     single = _improvements([c for c in candidates if c.n_levels <= 1])
     chosen = {id(c): c for c in [best[-1], *_thin(best[: last + 1]), *_thin(single)]}
     order = sorted(chosen.values(), key=lambda c: c.size)
-    points = [FrontPoint(Stack.of(c.voters, c.offsets), c.loss, c.score, c.size) for c in order]
+    points = [FrontPoint(c.stack, c.loss, c.score, c.size) for c in order]
     return points, [id(c) for c in order].index(id(best[last]))

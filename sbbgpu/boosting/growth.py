@@ -1,15 +1,23 @@
 """Changing a stack one member at a time: which seats to search, and which results to keep."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 
 from sbbgpu.boosting.residuals import Residuals
 from sbbgpu.boosting.search import RIDGE, Seat, features_of
-from sbbgpu.programs.stack import Members, Stack, Voter
+from sbbgpu.programs.stack import Members, Voter
 from sbbgpu.programs.text import parse_program
+from sbbgpu.settings import AutoSettings
 from sbbgpu.variation.random import uniforms
 
-_MAX_OUTPUT_SIZE = 16_000  # instructions for one output, which must chain into one program
 _NEGATE = parse_program("r0 = r0 * -1")
+_NOBODY = Voter(0, (), 0.0)
+
+
+def _reads(voter: Voter) -> list[int]:
+    return [feature for member in voter.members for feature in features_of(member).tolist()]
 
 
 def _key(voter: Voter) -> tuple[int | bytes, ...]:
@@ -24,27 +32,29 @@ class Growth:
         residuals: Residuals,
         max_size: int,
         max_levels: int,
-        max_team_size: int,
-        max_length: int,
-        start: Stack | None,
+        settings: AutoSettings,
+        table_sizes: np.ndarray,
+        voters: Sequence[Voter],
+        offsets: Sequence[float],
     ) -> None:
-        self.residuals = residuals
+        """`table_sizes` is what reading each feature adds to the size, the first time."""
+        self.residuals, self.table_sizes = residuals, table_sizes
         self.max_size, self.max_levels = max_size, max_levels
-        self.max_team_size, self.max_length = max_team_size, max_length
+        self.max_team_size, self.max_length = settings.max_team_size, settings.max_program_length
         # A one-level classifier is one plain auction, so where members compete, high bids must win.
         self._is_plain = max_levels == 1 and residuals.loss.n_outputs > 1
-        self.voters = list(start) if start else []
-        self.offsets = start.offsets.tolist() if start else list(residuals.offsets)
+        self.voters, self.offsets = list(voters), list(offsets)
         residuals.reset(self.voters, self.offsets)
         self.usage = np.zeros(len(residuals.features))
-        self._sizes, self._levels = np.zeros((2, len(self.offsets)), np.int64)  # per output
+        self.size, self._levels = 0, np.zeros(len(self.offsets), np.int64)  # the latter per output
+        self._rated = set(np.flatnonzero(table_sizes).tolist())
         self._by_key: dict[tuple[int | bytes, ...], Voter] = {}
         for voter in self.voters:
             self._count(voter, 1)
 
     @property
-    def size(self) -> int:
-        return int(self._sizes.sum())
+    def room(self) -> int:
+        return self.max_size - self.size
 
     @property
     def n_levels(self) -> int:
@@ -52,7 +62,7 @@ class Growth:
 
     def new_seat(self, output: int, price: float) -> Seat | None:
         """The first seat of the output's voter on its next level, if there is room."""
-        room = self._room(output) - 1
+        room = self.room - 1
         if room < 1 or self._levels[output] >= self.max_levels:
             return None
         return Seat(output, min(self.max_length, room), price, any_sign=True)
@@ -63,7 +73,7 @@ class Growth:
         own = [voter for voter in self.voters if voter.output == output]
         if (not own or kind < 0.3) and ((seat := self.new_seat(output, price)) or not own):
             return seat
-        old, room = own[int(which_voter * len(own))], self._room(output)
+        old, room = own[int(which_voter * len(own))], self.room
         rivals, incumbent = list(old.members), None
         if kind < 0.45 and room > 2 and len(rivals) < self.max_team_size:
             room -= 1
@@ -86,7 +96,7 @@ class Growth:
         if not self._allows(voter, twin):
             return
         scale, offset, gain = self.residuals.fit(voter, None, RIDGE)
-        if twin or gain > seat.price * voter.size:
+        if twin or gain > seat.price * self._growth(voter, None):
             scale, offset = float(np.float32(scale * rate)), offset * rate
             self.residuals.apply(scale, offset)
             if twin:
@@ -105,19 +115,26 @@ class Growth:
             scale, offset, gain = self.residuals.fit(voter, seat.old, RIDGE)
             if scale < 0 and len(members) > 1 and self._is_plain:
                 continue
-            growth = voter.size - (seat.old.size if seat.old else 0)
+            growth = self._growth(voter, seat.old)
             if self.residuals.apply_if_better(scale, offset, seat.price * growth):
                 self._record(voter._replace(scale=scale, gain=gain), seat.old, offset)
                 return
 
-    def _room(self, output: int) -> int:
-        return int(min(self.max_size - self.size, _MAX_OUTPUT_SIZE - self._sizes[output]))
+    def _growth(self, voter: Voter, old: Voter | None) -> int:
+        """What `voter` adds to the size in the place of `old`, with the tables that it reads."""
+        growth = voter.size - (old.size if old else 0)
+        if self._rated:
+            new, gone = Counter(_reads(voter)), Counter(_reads(old) if old else [])
+            for i in self._rated & {*new, *gone}:
+                is_read = int(self.usage[i] + new[i] - gone[i] > 0)
+                growth += int(self.table_sizes[i]) * (is_read - int(self.usage[i] > 0))
+        return growth
 
     def _allows(self, voter: Voter, old: Voter | None) -> bool:
         """Seats are searched side by side, so another may have taken the room meanwhile."""
         if old is None and self._levels[voter.output] >= self.max_levels:
             return False
-        return voter.size - (old.size if old else 0) <= self._room(voter.output)
+        return self._growth(voter, old) <= self.room
 
     def _record(self, voter: Voter, old: Voter | None, offset: float) -> None:
         self.offsets[voter.output] += offset
@@ -129,11 +146,11 @@ class Growth:
             self._count(voter, 1)
 
     def _count(self, voter: Voter, sign: int) -> None:
-        self._sizes[voter.output] += sign * voter.size
+        self.size += self._growth(*((voter, None) if sign > 0 else (_NOBODY, voter)))
         self._levels[voter.output] += sign
         if sign > 0:
             self._by_key[_key(voter)] = voter
         else:
             self._by_key.pop(_key(voter), None)
-        for member in voter.members:
-            np.add.at(self.usage, features_of(member), sign)
+        for feature in _reads(voter):
+            self.usage[feature] += sign

@@ -1,159 +1,165 @@
-"""The default learner: its data, its searches, and the record of what they found."""
+"""The default learner: it runs the stages a round at a time, and records what each round gave."""
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from sbbgpu.backends.backend import Backend
 from sbbgpu.backends.placement import Placement
 from sbbgpu.backends.threads import count_threads
-from sbbgpu.boosting.fitness import Rate, UserFitness
+from sbbgpu.boosting.fitness import Rate, tune_offsets
 from sbbgpu.boosting.front import Candidate
-from sbbgpu.boosting.growth import Growth
-from sbbgpu.boosting.journal import Finding, Journal
 from sbbgpu.boosting.losses import Loss
-from sbbgpu.boosting.planning import Stage, upkeep
 from sbbgpu.boosting.residuals import Residuals
-from sbbgpu.boosting.search import Effort, Material, Search, Seat
+from sbbgpu.boosting.search import Material
 from sbbgpu.boosting.search_pool import SearchPool
+from sbbgpu.boosting.state import Progress, RunState, State
 from sbbgpu.boosting.working_sets import WorkingSets
 from sbbgpu.clock import clock
-from sbbgpu.programs.stack import Members, Stack
+from sbbgpu.programs.stack import Stack
 from sbbgpu.progress import Observer
 from sbbgpu.settings import AutoSettings
-from sbbgpu.variation.random import generator, spawn
+from sbbgpu.variation.random import generator
+
+
+class Stage(Protocol):
+    """One way to grow a stack in every run. Its constructor takes up `learner.state`."""
+
+    interval: int  # rounds from one saved state to the next
+
+    def step(self) -> None:
+        """One round. It sets `is_over` if there is to be no other."""
+
+    def follow(self, loss: float) -> None:
+        """Hear the held-out loss after a round. This too may set `is_over`."""
+
+    def states(self) -> list[RunState]: ...
+
+    def size(self) -> tuple[int, int]:
+        """The delivered run's instructions and levels."""
+
+    def settle(self) -> None:
+        """Make the scores exactly those that the `states` would give."""
+
+
+class StagePlan(NamedTuple):
+    name: str
+    make: Callable[["Learner", "StagePlan"], Stage]
+    share: float  # of the time
+    budget: float  # of work
+    max_size: int
+    max_levels: int
+    doubt: float = 0.0  # its held-out loss is raised by this share over the root of the rows
+    start: Stack | None = None
+
+
+class Problem(NamedTuple):
+    working_sets: WorkingSets
+    loss: Loss
+    settings: AutoSettings
+    material: Material
+    seed: int
+    fitness: Rate | None = None
 
 
 class Learner:
-    """One fit. It replays the rounds that `journal` already has, and adds the others to it."""
+    """One fit. `saved` is the latest state from which it could go on to the very same end."""
 
     def __init__(
         self,
-        working_sets: WorkingSets,
-        loss: Loss,
-        settings: AutoSettings,
-        seed: int,
-        journal: Journal,
+        problem: Problem,
         observe: Observer,
         interrupt: threading.Event,
-        seeds: Members = (),
-        rate: Rate | None = None,
+        saved: State | None = None,
     ) -> None:
-        self.working_sets, self.loss, self.settings, self.seed = working_sets, loss, settings, seed
-        self.journal, self.observe, self.interrupt = journal, observe, interrupt
-        self.n_rows, self.n_features = working_sets.n_rows, working_sets.n_features
-        # A round has a seat per output, and two for a lone output, so a second core has work.
-        self.outputs = list(range(loss.n_outputs)) * (1 if loss.n_outputs > 1 else 2)
-        self.material, self.rate = Material(settings.operators, settings.n_registers, seeds), rate
-        self._n_observed = 0
+        self.working_sets, self.loss, self.settings, self.material, self.seed, _ = problem
+        self.observe, self.interrupt, self._fitness = observe, interrupt, problem.fitness
+        self.n_sets, self.n_rows = self.working_sets[:2]
+        self.saved = saved or State(self.seed)
+        self._n_observed, self._is_stopped = 0, False
 
-    def fit(self, placement: Placement, plan: Callable[["Learner"], None]) -> list[Candidate]:
-        """Let `plan` run its stages, and return every state that the delivered run went through.
+    def fit(self, placement: Placement, plans: Sequence[StagePlan], end: float) -> list[Candidate]:
+        """Run the stages until the time `end`, and return every state of the delivered run.
 
-        If the device fails, all starts again on what is left, and catches up through the journal.
+        If the device fails, the fit goes on from `saved` with what is left.
         """
-        self.n_threads = count_threads(placement.n_jobs)
 
         def attempt(backend: Backend, room: int) -> None:
-            self.device, self.rng = backend.name, generator(self.seed)
-            self.candidates: list[Candidate] = []
-            self.is_stopped, self._n_stages, self._n_rounds, self._set_work = False, 0, 0, 0.0
-            self.runs: list[Residuals] = []  # this and the next free a failed attempt's tables
-            self.growths: list[Growth] = []
-            with closing(self.working_sets.cycle(backend, room, self.loss, self.rng)) as self._sets:
+            self.state = state = self.saved.copy()
+            self.device, self.rng = backend.name, generator(state.rng)
+            self.runs: list[Residuals] = []  # frees a failed attempt's tables
+            self.threads = SearchPool(backend, count_threads(placement.n_jobs), self.n_rows)
+            self._tell()
+            sets = self.working_sets.cycle(backend, room, self.loss, self.seed, state.set_index)
+            with closing(sets) as self._sets:
                 self.runs = next(self._sets)
-                self.n_searches = len(self.outputs) * len(self.runs)
-                self._pool = SearchPool(backend, self.n_threads, self.n_rows)
-                plan(self)
+                while state.stage < len(plans) and not (self._is_stopped and state.candidates):
+                    now, shares = clock(), [plan.share for plan in plans[state.stage :]]
+                    self.deadline = now + (end - now) * shares[0] / sum(shares)
+                    self._run_stage(plans[state.stage])
+            if not self.interrupt.is_set():
+                self.saved = state.copy(stage=len(plans))
 
         placement.run(attempt, self.n_rows)
-        return self.candidates
+        return self.state.candidates
 
-    def begin(self, stage: Stage, start: Stack | None, budget: float, deadline: float) -> None:
-        """Start each run afresh, or from `start`, with `budget` work to spend."""
-        self.stage, self.work, self.budget, self.deadline = stage, 0.0, budget, deadline
-        self._n_stages += 1
-        self._judge = UserFitness(self.rate, self.loss.n_outputs) if self.rate else None
-        sizes = (self.settings.max_team_size, self.settings.max_program_length)
-        self.growths = [
-            Growth(run, stage.max_size, stage.max_levels, *sizes, start) for run in self.runs
-        ]
+    def next_set(self) -> list[Residuals]:
+        """Move on to the next working set, whose scores the stage must then reset."""
+        self.state.set_index = (self.state.set_index + 1) % self.n_sets
+        self.runs, self.state.progress.set_work = next(self._sets), 0.0
+        self._set_spreads()
+        return self.runs
 
-    def progress(self) -> float:
-        now, journal = (self._n_stages, self._n_rounds), self.journal
-        if self._n_rounds == len(journal.rounds) and clock() >= self.deadline:
-            journal.timeouts.add(now)
-        return 1.0 if self.is_stopped or now in journal.timeouts else self.work / self.budget
+    def _run_stage(self, plan: StagePlan) -> None:
+        state, progress = self.state, self.state.progress
+        progress.spreads = progress.spreads or [1.0] * len(self.runs)
+        self._set_spreads()
+        stage = plan.make(self, plan)
+        if not state.runs:
+            progress.best_loss = self._report(plan, stage)
+        while not (progress.is_over or self._is_stopped or clock() >= self.deadline):
+            stage.step()
+            progress.rounds += 1
+            stage.follow(self._report(plan, stage))
+            if progress.rounds % stage.interval == 0 and not self.interrupt.is_set():
+                stage.settle()
+                self.saved = state.copy(rng=int(self.rng[0]), runs=stage.states())
+        state.stage, state.progress, state.runs = state.stage + 1, Progress(), []
+        if not self.interrupt.is_set():  # or the last round may be incomplete
+            self.saved = state.copy(rng=int(self.rng[0]))
 
-    def search(
-        self, seats: list[tuple[Growth, Seat]], effort: Effort
-    ) -> list[tuple[Growth, Seat, Members]]:
-        """Search the seats side by side. Each has its own generator, so threads change nothing."""
-        if self.working_sets.is_due(self._set_work, self.growths[0].size):
-            self._renew()
-        backend = self._pool.backend
-        searches = [
-            (
-                growth,
-                Search(backend, growth.residuals, seat, effort, self.material, spawn(self.rng)),
-            )
-            for growth, seat in seats
-        ]
-        if self._n_rounds < len(self.journal.rounds):
-            findings = self.journal.rounds[self._n_rounds]
-            if len(findings) != len(seats):
-                raise ValueError("the checkpoint does not match this run")
-        else:
-            findings = self._run(searches)
-            if not self.interrupt.is_set():  # or the round may be incomplete
-                self.journal.rounds.append(findings)
-        self._n_rounds += 1
-        for finding in findings:
-            work = finding.work + upkeep(self.n_rows, self.loss.n_outputs)
-            self.work, self._set_work = self.work + work, self._set_work + work
-        return [(*pair, f.members) for pair, f in zip(seats, findings, strict=True) if f.members]
+    def _set_spreads(self) -> None:
+        for run, spread in zip(self.runs, self.state.progress.spreads, strict=True):
+            run.spread = spread
 
-    def report(self) -> float:
+    def _report(self, plan: StagePlan, stage: Stage) -> float:
         """Record the delivered run's state with the held-out loss of all runs, and return that."""
+        progress, first = self.state.progress, stage.states()[0]
         own, *others = (run.judge() for run in self.runs)
         verdicts = np.array([own, np.sum(others, axis=0) if others else own])
         # The worse of the two, so that a run that lags behind its siblings gets no credit.
         loss, miss = (verdicts[:, 0] / verdicts[:, 1]).max(axis=0).tolist()
-        for run in self.runs:
-            run.spread = self.loss.spread(loss)
-        first, score = self.growths[0], 1 - miss
-        cost, offsets = loss * (1 + self.stage.doubt / math.sqrt(self.n_rows)), first.offsets
-        if self._judge:
+        progress.spreads = [self.loss.spread(loss)] * len(self.runs)
+        self._set_spreads()
+        cost, score = loss * (1 + plan.doubt / math.sqrt(self.n_rows)), 1 - miss
+        if self._fitness:
             parts = zip(*(run.held_out() for run in self.runs[1:] or self.runs), strict=True)
-            score = self._judge(*(np.concatenate(part, axis=-1) for part in parts))
-            cost, offsets = -score, (offsets + self._judge.shift).tolist()
-        state = (tuple(first.voters), tuple(offsets))
-        self.candidates.append(Candidate(first.size, first.n_levels, cost, score, *state))
-        record = {"stage": self.stage.name, "level": first.n_levels, "n_instructions": first.size}
-        if len(self.candidates) > self._n_observed:  # a failed attempt has told the earlier ones
-            self._n_observed += 1
-            self.is_stopped |= self.observe(record | {"loss": cost, "score": score})
-        if self.interrupt.is_set():  # a replay goes on to what the checkpoint holds
-            self.is_stopped = self._n_rounds >= len(self.journal.rounds)
+            held_out = [np.concatenate(part, axis=-1) for part in parts]
+            shift = np.array(progress.shift or [0.0] * self.loss.n_outputs)
+            score, shift = tune_offsets(self._fitness, *held_out, shift, progress.rounds)
+            cost, progress.shift = -score, shift.tolist()
+            first = first._replace(offsets=tuple((first.offsets + shift).tolist()))
+        self.state.candidates.append(Candidate(plan.name, *stage.size(), cost, score, *first[:4]))
+        self._tell()
         return loss
 
-    def _run(self, searches: list[tuple[Growth, Search]]) -> list[Finding]:
-        findings = [Finding((), 0.0)] * len(searches)
-
-        def work(index: int) -> None:
-            growth, search = searches[index]
-            if clock() < self.deadline and not self.interrupt.is_set():
-                findings[index] = Finding(search.run(growth.usage, self._pool.aside), search.work)
-
-        self._pool.run(work, len(searches))
-        return findings
-
-    def _renew(self) -> None:
-        """Move the stacks to the next working set."""
-        self.runs, self._set_work = next(self._sets), 0.0
-        for growth, run in zip(self.growths, self.runs, strict=True):
-            run.spread, growth.residuals = growth.residuals.spread, run
-            run.reset(growth.voters, growth.offsets)
+    def _tell(self) -> None:
+        """Pass on the records that are new. A failed attempt has told some already."""
+        for candidate in self.state.candidates[self._n_observed :]:
+            self._n_observed += 1
+            self._is_stopped |= self.observe(candidate.record)
+        self._is_stopped |= self.interrupt.is_set()

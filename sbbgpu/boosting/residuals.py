@@ -4,7 +4,7 @@ All work on the full set of points is a formula that the evaluator's kernels sto
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +12,14 @@ import numpy as np
 from sbbgpu.backends.backend import Array, Backend
 from sbbgpu.backends.formulas import PARAMETERS, Formulas
 from sbbgpu.backends.measures import TERM_LIMIT
+from sbbgpu.backends.scoring import lower_trees
 from sbbgpu.boosting.losses import FIRST_SCORE, MAX_LOSS, SUMMARY, TARGET, Loss
 from sbbgpu.programs.arithmetic import BID_LIMIT, ROUNDER
 from sbbgpu.programs.expressions import Expression, compile_expressions, feature
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.programs import pad_rows
 from sbbgpu.programs.stack import Voter, chain
+from sbbgpu.programs.trees import Trees
 
 TRAIN, _JUDGED, _TEMPERED, NOISE, _NEW, _OLD = range(SUMMARY + 1, FIRST_SCORE)
 _MAX_WEIGHT = TERM_LIMIT / MAX_LOSS / 2
@@ -63,6 +65,7 @@ class LossFormulas:
         self.summary = self.lower(loss.summary) if loss.summary else None
         self.value, self.miss = self.lower(loss.value), self.lower(loss.miss)
         self.one = backend.lower(Jobs.bids(compile_expressions([1.0])))
+        self.zero = self.lower(feature(0) * 0.0)
         self.update = functools.cache(lambda *seat: self.lower(_updated(*seat)))
         self.value_if = functools.cache(self._value_if)
         self.moments = functools.cache(self._moments)
@@ -111,6 +114,7 @@ class Residuals:
     ) -> None:
         self.formulas, self.backend, self.loss = formulas, formulas.backend, formulas.loss
         self.features, self.n_points = features, len(targets)
+        self.n_training = self.n_points - int(np.count_nonzero(held_out))
         self.offsets = self.loss.offsets(targets[~held_out], weights[~held_out])
         rows = np.zeros((FIRST_SCORE + self.loss.n_outputs, self.n_points), np.float32)
         scaled = weights * (_MAX_WEIGHT / weights.max())
@@ -128,11 +132,15 @@ class Residuals:
         points = np.flatnonzero(held_out if held_out.any() else ~held_out)
         self._judged = (points, targets[points], weights[points])
 
-    def reset(self, voters: Sequence[Voter], offsets: Sequence[float]) -> None:
+    def reset(
+        self, voters: Sequence[Voter], offsets: Sequence[float], trees: Trees | None = None
+    ) -> None:
         """Set the scores to those of a whole stack."""
         for output, offset in enumerate(offsets):
             own = [voter for voter in voters if voter.output == output]
             self._store_votes(self._row(FIRST_SCORE + output), own, offset)
+        if trees:
+            self.backend.add_trees(lower_trees(self.backend, trees), self.features, self.scores)
         self.summarise()
 
     def training_loss(self) -> float:
@@ -190,6 +198,16 @@ class Residuals:
         scale = float(np.float32(-slope / curvature))
         offset = -g / max(h + ridge * (old is None), 1e-20) - scale * mean
         return Fit(scale, offset, slope * slope / (2 * curvature * self.spread * self.spread))
+
+    def try_change(self, output: int, add: Callable[[Array], None]) -> np.ndarray:
+        """The best multiple, on the judged points, of what `add` adds to a row of zeros.
+
+        It comes as a numerator and a denominator, so that several can be pooled.
+        """
+        self.formulas.zero.store(self.table, row := self._row(_NEW))
+        add(row)
+        _, _, slope, _, curvature = self.totals(self.formulas.moments(output, False), _TEMPERED)
+        return np.array([-slope, curvature])
 
     def apply(self, scale: float, offset: float) -> None:
         """Put the voter last fitted in the place of the old one, with this scale and offset."""

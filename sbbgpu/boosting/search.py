@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sbbgpu.backends.backend import Backend
 from sbbgpu.backends.measures import MOMENTS
 from sbbgpu.boosting.offspring import (
     N_PARENTS,
@@ -21,6 +20,7 @@ from sbbgpu.programs.encoding import FEATURE, INSTRUCTION
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.operators import OPCODES
 from sbbgpu.programs.stack import Members, Voter, chain
+from sbbgpu.settings import AutoSettings
 from sbbgpu.variation.edits import make_palette
 from sbbgpu.variation.random import draw, uniforms
 
@@ -32,6 +32,7 @@ _MAX_SCOUTED = 80  # features; after so many, scouts look only at those
 _FEE = 12.0  # on a wide table, reading a new feature costs this many times the median one's gain
 # Bounds on that gain, in nats. It is lower for rare words, and 0.23 is the median for pure noise.
 _LEAST_NOISE, _MOST_NOISE = 0.08, 0.23
+_PROHIBITIVE = 1e12  # nats
 _HEAT_ODDS = 5  # one child in so many goes on from a heat
 
 # Costs on the work clock, whose unit is one simple step on one point.
@@ -48,6 +49,11 @@ class Effort(NamedTuple):
     n_generations: int
     n_heat_points: int = 0  # of a smaller sample that weeds out children and features first
 
+    def unless_set(self, settings: AutoSettings) -> "Effort":
+        """These sizes, but for those that the user has set."""
+        given = (settings.n_points, settings.n_teams, settings.n_generations)
+        return Effort(*(own or ours for own, ours in zip(given, self, strict=False)), self[-1])
+
 
 class Material(NamedTuple):
     """What the user wants programs made of."""
@@ -55,6 +61,13 @@ class Material(NamedTuple):
     opcodes: tuple[int, ...]  # none for the default ones
     n_registers: int
     seeds: Members  # programs that join the first parents of searches
+    table_sizes: np.ndarray  # what reading each feature adds to a model's size
+    features: np.ndarray  # those that `max_instructions` leaves room for
+
+    @classmethod
+    def of(cls, settings: AutoSettings, table_sizes: np.ndarray, seeds: Members = ()) -> "Material":
+        fits = table_sizes <= max(settings.max_instructions // 2, table_sizes.min())
+        return cls(settings.operators, settings.n_registers, seeds, table_sizes, fits.nonzero()[0])
 
 
 class Seat(NamedTuple):
@@ -103,20 +116,22 @@ class Search:
 
     def __init__(
         self,
-        backend: Backend,
         residuals: Residuals,
         seat: Seat,
         effort: Effort,
         material: Material,
         rng: np.ndarray,
     ) -> None:
-        self.backend, self.residuals = backend, residuals
+        self.backend, self.residuals = residuals.backend, residuals
         self.seat, self.effort, self.material, self.rng = seat, effort, material, rng
         self.work = 0.0
 
-    def run(self, usage: np.ndarray, aside: Callable[[], AbstractContextManager]) -> Members:
+    def run(
+        self, usage: np.ndarray, room: int, aside: Callable[[], AbstractContextManager]
+    ) -> Members:
         """The new members found, if there was anything to learn. `usage` counts feature reads.
 
+        A table of rates is paid for like instructions, and must fit in the `room` that is left.
         The generations, which need no GIL, run within `aside()`.
         """
         seat, effort, self.aside = self.seat, self.effort, aside
@@ -135,6 +150,8 @@ class Search:
             seeds = [seeds[i] for i in draw(self.rng, np.ones(len(seeds)), N_PARENTS - 1)]
         parents = seeds if seat.incumbent is None else [seat.incumbent, *seeds]
         pool, fees, trials = self._prepare(samples, usage, [*seat.rivals, *parents])
+        tables = self.material.table_sizes[pool] * (usage[pool] == 0)
+        fees = fees + np.where(tables > room, _PROHIBITIVE, tables * seat.price)
 
         def localise(program: np.ndarray) -> np.ndarray:
             return _renumber(program, pool.searchsorted(features_of(program)))

@@ -1,8 +1,10 @@
 """`SearchPool`: the threads that run a round's searches. It changes only how long they take."""
 
+import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from sbbgpu.backends.backend import Backend
 from sbbgpu.backends.cpu import Cpu
@@ -43,6 +45,15 @@ class SearchPool:
 
         share_threads()
         run_all(work, range(count), self._n_threads)
+
+    def call_all(self, groups: Sequence[Sequence[Callable[[], Any]]]) -> list[list[Any]]:
+        """Each group's results. The tasks share the threads, and none takes turns."""
+        tasks = [task for group in groups for task in group]
+        results: dict[int, Any] = {}
+        n_threads = 1 if self._turn else self._n_threads
+        run_all(lambda i: results.update({i: tasks[i]()}), range(len(tasks)), n_threads)
+        numbers = itertools.count()
+        return [[results[next(numbers)] for _ in group] for group in groups]
 
     @contextmanager
     def aside(self) -> Iterator[None]:

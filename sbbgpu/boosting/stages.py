@@ -1,141 +1,217 @@
-"""The kinds of stack that the default learner grows against held-out rows.
+"""The stages that grow stacks of voters, in which each search fills one seat.
 
-1. team: a single level, revised under a falling price on size.
-2. compact: a few levels, revised in the same way.
-3. broad: a linear model, grown in small steps on random features. It suits few, wide rows.
-4. deep: a new, damped level each round, for as long as held-out rows improve.
+- team: a single level, revised under a falling price on size.
+- compact: a few levels, revised in the same way.
+- broad: a linear model, grown in small steps on random features. It suits few, wide rows.
+- smooth: a new, damped level each round, for as long as held-out rows improve.
 """
 
-from __future__ import annotations
-
-import itertools
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+import math
+from typing import Any
 
 import numpy as np
 
 from sbbgpu.boosting.growth import Growth
-from sbbgpu.boosting.planning import plan_effort, plan_stages, total_budget
-from sbbgpu.boosting.search import Effort, Seat
+from sbbgpu.boosting.learner import Learner, StagePlan
+from sbbgpu.boosting.search import CALL_COST, Effort, Search, Seat, program_cost
+from sbbgpu.boosting.state import RunState
 from sbbgpu.clock import clock
-from sbbgpu.programs.stack import Stack
+from sbbgpu.programs.stack import Members
+from sbbgpu.variation.random import spawn
 
-if TYPE_CHECKING:
-    from sbbgpu.boosting.learner import Learner
-
-_DEEP_ROUNDS = 200  # what a deep stack's searches are sized for
+LARGE_ROWS = 50_000  # from here on, large searches first weed out children on fewer points
+_HEAT_POINTS, _HEAT_SHARES = 2048, (1 / 8, 1 / 3)  # the fewest, and their least and most share
+_MIN_POINTS = 1024
+_WORK_PER_POINT = 20_000  # of a sample, which leaves room for a few thousand programs
+_SMOOTH_ROUNDS = 200  # what a smooth stack's searches are sized for
 _WARM_UP_ROUNDS, _WARM_UP_SAVING, _WARM_UP_RATE = 20, 32, 0.5
-_DEEP_PRICES = (0.02, 0.3)  # nats per instruction; between these, a training row's mean loss
+_SMOOTH_PRICES = (0.02, 0.3)  # nats per instruction; between these, a training row's mean loss
 _BROAD_PRICE, _LOWEST_PRICE = 0.1, 1.0
 _BROAD_ROUNDS, _BROAD_RATE, _N_SCOUTS = 150, 0.5, 32
 _THRIFT = 0.05
 _LOW_RATE, _HIGH_RATE = 0.25, 0.7
 _TOTAL_RATE = 12.0  # with few rounds to spend, the rates of all of them should add up to this
 _ADDING_PATIENCE, _REVISING_PATIENCE = 8, 24  # rounds
+_TRIAL_ROUNDS, _HOPE = 10, 2.0
 
 
-def grow(learner: Learner, start: Stack | None, deadline: float) -> None:
-    """Run the stages in turn, each with its share of the work and of the time."""
-    shape = (learner.n_rows, learner.n_features, learner.loss.n_outputs)
-    stages = plan_stages(learner.settings, *shape, start is not None, learner.journal.is_deep_first)
-    total = total_budget(*shape)
-    for index, stage in enumerate(stages):
-        now, shares_left = clock(), sum(later.share for later in stages[index:])
-        budget = total * stage.share * learner.settings.effort
-        learner.begin(stage, start, budget, now + (deadline - now) * stage.share / shares_left)
-        {"broad": _broaden, "deep": _deepen}.get(stage.name, _revise)(learner)
-        if learner.is_stopped:
-            return
+class VoterStage:
+    """What those stages share."""
+
+    interval = 16
+
+    def __init__(self, learner: Learner, plan: StagePlan) -> None:
+        self.learner, self.plan, self.progress = learner, plan, learner.state.progress
+        self.settings, n_outputs = learner.settings, learner.loss.n_outputs
+        # A round has a seat per output, and two for a lone output, so a second core has work.
+        self.outputs = list(range(n_outputs)) * (1 if n_outputs > 1 else 2)
+        starts = learner.state.runs or [RunState.at_start(plan.start, run) for run in learner.runs]
+        limits = (plan.max_size, plan.max_levels, self.settings, learner.material.table_sizes)
+        self.growths = [
+            Growth(run, *limits, start.voters, start.offsets)
+            for run, start in zip(learner.runs, starts, strict=True)
+        ]
+
+    def states(self) -> list[RunState]:
+        return [RunState(tuple(growth.voters), tuple(growth.offsets)) for growth in self.growths]
+
+    def size(self) -> tuple[int, int]:
+        return self.growths[0].size, self.growths[0].n_levels
+
+    def settle(self) -> None:
+        for growth, run in zip(self.growths, self.learner.runs, strict=True):
+            growth.residuals = run
+            run.reset(growth.voters, growth.offsets)
+
+    def search(
+        self, seats: list[tuple[Growth, Seat]], effort: Effort
+    ) -> list[tuple[Growth, Seat, Members]]:
+        """Search the seats side by side. Each has its own generator, so threads change nothing."""
+        learner, progress, threads = self.learner, self.progress, self.learner.threads
+        if learner.working_sets.is_due(progress.set_work, self.growths[0].size):
+            learner.next_set()
+            self.settle()
+        searches = [
+            Search(growth.residuals, seat, effort, learner.material, spawn(learner.rng))
+            for growth, seat in seats
+        ]
+        found: list[Members] = [()] * len(seats)
+
+        def work(i: int) -> None:
+            if clock() < learner.deadline and not learner.interrupt.is_set():
+                found[i] = searches[i].run(seats[i][0].usage, seats[i][0].room, threads.aside)
+
+        threads.run(work, len(seats))
+        # Beside a search, there is the work of drawing its sample and trying its result.
+        upkeep = learner.n_rows * (120 + 12 * learner.loss.n_outputs) + 35 * CALL_COST
+        spent = sum(search.work + upkeep for search in searches)
+        progress.work, progress.set_work = progress.work + spent, progress.set_work + spent
+        return [(*pair, members) for pair, members in zip(seats, found, strict=True) if members]
+
+    def effort(self, n_rounds: float) -> Effort:
+        """The search that the budget pays for, within bounds. Its batches grow with the rows."""
+        settings, n_rows = self.settings, self.learner.n_rows
+        work = self.plan.budget / (n_rounds * len(self.outputs) * len(self.growths))
+        wanted = n_rows / math.sqrt(2 * len(self.outputs))  # of many classes, one needs few rows
+        affordable = max(work / _WORK_PER_POINT, n_rows / 64)
+        n_points = settings.n_points or int(max(_MIN_POINTS, min(wanted, affordable, 1 << 18)))
+        n_programs = work / program_cost(9, 0.7 * min(n_points, n_rows))
+        n_programs = max(384, min(n_programs, 32768 * settings.effort))
+        n_generations = max(6, int(math.sqrt(n_programs / 6)))
+        n_heat_points = max(_HEAT_POINTS, int(n_points * _HEAT_SHARES[0]))
+        has_heat = n_rows >= LARGE_ROWS and n_heat_points <= n_points * _HEAT_SHARES[1]
+        return Effort(
+            n_points,
+            settings.n_teams or int(n_programs / n_generations),
+            settings.n_generations or n_generations,
+            n_heat_points if has_heat else 0,
+        )
 
 
-def _broaden(learner: Learner) -> None:
-    # Two classes need only one linear score.
-    outputs = [1, 1] if learner.loss.n_outputs == 2 else learner.outputs
-    effort, rate = _effort(learner, _BROAD_ROUNDS), learner.settings.learning_rate or _BROAD_RATE
-    n_scouts = max(_N_SCOUTS, learner.n_rows // 4)  # more rows can bear a keener choice
-    for _ in itertools.islice(_while_improving(learner), _BROAD_ROUNDS):
-        if not (seats := _new_seats(learner, outputs, _BROAD_PRICE, n_scouts=n_scouts)):
-            return
-        for growth, seat, members in learner.search(seats, effort):
-            growth.add(seat, members, rate)
+class Adding(VoterStage):
+    """A stage that only adds levels."""
+
+    def follow(self, loss: float) -> None:
+        progress = self.progress
+        progress.is_over |= progress.has_stalled(loss, _ADDING_PATIENCE)
+        progress.is_over |= progress.work >= self.plan.budget or self._is_hopeless()
+
+    def new_seats(
+        self, outputs: list[int], price: float, **fields: Any
+    ) -> list[tuple[Growth, Seat]]:
+        seats = [
+            (growth, seat._replace(**fields))
+            for growth in self.growths
+            for output in outputs
+            if (seat := growth.new_seat(output, price))
+        ]
+        self.progress.is_over = not seats
+        return seats
+
+    def _is_hopeless(self) -> bool:
+        """Whether deep levels lead by more than a few times what the last half of the rounds won."""
+        candidates, rounds = self.learner.state.candidates, self.progress.rounds
+        deep = min((c.loss for c in candidates if c.stage == "deep"), default=math.inf)
+        then, now = (min(c.loss for c in candidates[-rounds:][:n]) for n in (1 + rounds // 2, None))
+        return rounds >= _TRIAL_ROUNDS and now - _HOPE * (then - now) > deep
 
 
-def _deepen(learner: Learner) -> None:
-    rate = learner.settings.learning_rate
-    for done, _ in enumerate(_while_improving(learner)):
-        # While there is much to learn, a small search and a long step find most of it.
-        haste = max(0, _WARM_UP_ROUNDS - done) / _WARM_UP_ROUNDS * learner.stage.warms_up
-        effort = _effort(learner, _DEEP_ROUNDS * (1 + _WARM_UP_SAVING * haste * haste))
+class Broad(Adding):
+    def step(self) -> None:
+        # Two classes need only one linear score.
+        outputs = [1, 1] if self.learner.loss.n_outputs == 2 else self.outputs
+        n_scouts = max(_N_SCOUTS, self.learner.n_rows // 4)  # more rows can bear a keener choice
+        seats = self.new_seats(outputs, _BROAD_PRICE, n_scouts=n_scouts)
+        for growth, seat, members in self.search(seats, self.effort(_BROAD_ROUNDS)):
+            growth.add(seat, members, self.settings.learning_rate or _BROAD_RATE)
+        self.progress.is_over |= self.progress.rounds + 1 >= _BROAD_ROUNDS
+
+
+class Smooth(Adding):
+    def step(self) -> None:
+        learner, progress = self.learner, self.progress
         # As the loss falls so do all gains, and a fixed price would stop a model that still learns.
-        price = float(np.clip(learner.runs[0].training_loss() / learner.n_rows, *_DEEP_PRICES))
-        if not (seats := _new_seats(learner, learner.outputs, price, thrift=_THRIFT, n_recruits=2)):
-            return
-        work, results = learner.work, learner.search(seats, effort)
-        if not haste:
-            rate = rate or _choose_rate(learner, learner.work - work)
+        price = float(np.clip(learner.runs[0].training_loss() / learner.n_rows, *_SMOOTH_PRICES))
+        if learner.state.inherited:
+            return self._take_over(price)
+        # While there is much to learn, a small search and a long step find most of it.
+        warms_up = learner.n_rows >= WARM_ROWS and not self.plan.start
+        haste = max(0, _WARM_UP_ROUNDS - progress.rounds) / _WARM_UP_ROUNDS * warms_up
+        effort = self.effort(_SMOOTH_ROUNDS * (1 + _WARM_UP_SAVING * haste * haste))
+        seats, work = (
+            self.new_seats(self.outputs, price, thrift=_THRIFT, n_recruits=2),
+            progress.work,
+        )
+        results, rate = self.search(seats, effort), self.settings.learning_rate
+        if seats and not haste:
+            progress.rate = progress.rate or self._choose_rate(progress.work - work)
         for growth, seat, members in results:
-            growth.add(seat, members, rate or _WARM_UP_RATE)
+            growth.add(seat, members, rate or progress.rate or _WARM_UP_RATE)
+
+    def _take_over(self, price: float) -> None:
+        """Offer every run the teams that came with a checkpoint."""
+        for output, members in self.learner.state.inherited:
+            for growth in self.growths:
+                if seat := growth.new_seat(output, price):
+                    growth.add(seat, members, self.settings.learning_rate or _LOW_RATE)
+        self.learner.state.inherited = []
+
+    def _choose_rate(self, round_work: float) -> float:
+        """A low rate, unless the work or the limits allow only a few more."""
+        by_size = self.plan.max_size / (8 * len(self.outputs))
+        n_rounds = min(self.plan.budget / round_work, self.plan.max_levels, by_size)
+        return min(max(_TOTAL_RATE / n_rounds, _LOW_RATE), _HIGH_RATE)
 
 
-def _while_improving(learner: Learner) -> Iterator[None]:
-    """Yield for each round, and report after it, until the held-out loss stalls or work ends."""
-    best, best_round, n_rounds = learner.report(), 0, 0
-    while learner.progress() < 1 and n_rounds - best_round <= _ADDING_PATIENCE + best_round // 5:
-        yield
-        n_rounds += 1
-        if (loss := learner.report()) < best * 0.9995 - 1e-5 * learner.runs[0].spread:
-            best, best_round = loss, n_rounds
+class Revising(VoterStage):
+    """It steers each price so that the size reaches its limit with time left to rearrange."""
 
-
-def _new_seats(
-    learner: Learner, outputs: list[int], price: float, **fields: Any
-) -> list[tuple[Growth, Seat]]:
-    return [
-        (growth, seat._replace(**fields))
-        for growth in learner.growths
-        for output in outputs
-        if (seat := growth.new_seat(output, price))
-    ]
-
-
-def _choose_rate(learner: Learner, round_work: float) -> float:
-    """A low rate, unless the work or the limits allow only a few more."""
-    by_size = learner.stage.max_size / (8 * len(learner.outputs))
-    n_rounds = min(learner.budget / round_work, learner.stage.max_levels, by_size)
-    return min(max(_TOTAL_RATE / n_rounds, _LOW_RATE), _HIGH_RATE)
-
-
-def _revise(learner: Learner) -> None:
-    """Steer each price so that the size reaches its limit with time left to rearrange."""
-    max_size = learner.stage.max_size
-    n_rounds = 20 + 6 * min(max_size, 10_000) // len(learner.outputs)
-    effort, best, n_stalled = _effort(learner, n_rounds), learner.report(), 0
-    prices = np.array([run.training_loss() for run in learner.runs]) / (32 * len(learner.outputs))
-    for done in range(n_rounds):
-        progress = max(learner.progress(), done / n_rounds)
-        if progress >= 1 or n_stalled > _REVISING_PATIENCE:
-            return
-        prices = np.maximum(prices, _LOWEST_PRICE)
+    def step(self) -> None:
+        learner, progress, max_size = self.learner, self.progress, self.plan.max_size
+        n_rounds = 20 + 6 * min(max_size, 10_000) // len(self.outputs)
+        done = max(progress.work / self.plan.budget, progress.rounds / n_rounds)
+        first = [run.training_loss() / (32 * len(self.outputs)) for run in learner.runs]
+        prices = np.maximum(progress.prices or first, _LOWEST_PRICE)
         seats = [
             (growth, seat)
-            for growth, price in zip(learner.growths, prices.tolist(), strict=True)
-            for output in learner.outputs
+            for growth, price in zip(self.growths, prices.tolist(), strict=True)
+            for output in self.outputs
             if (seat := growth.random_seat(learner.rng, output, price))
         ]
-        for growth, seat, members in learner.search(seats, effort):
+        for growth, seat, members in self.search(seats, self.effort(n_rounds)):
             growth.revise(seat, members)
-        goal = max_size * min(1.0, 0.1 + 1.3 * progress)
-        filled = np.array([growth.size + 1 for growth in learner.growths]) / goal
+        goal = max_size * min(1.0, 0.1 + 1.3 * done)
+        filled = np.array([growth.size + 1 for growth in self.growths]) / goal
         prices *= np.where(filled >= 1, 1.1, np.where(filled < 0.75, 0.7, 0.9))
-        loss = learner.report()
-        n_stalled = 0 if loss < best * 0.999 - 1e-7 else n_stalled + (prices[0] <= _LOWEST_PRICE)
-        best = min(best, loss)
+        progress.prices = prices.tolist()
+        progress.is_over = progress.work >= self.plan.budget or progress.rounds + 1 >= n_rounds
+
+    def follow(self, loss: float) -> None:
+        progress = self.progress
+        is_better, is_cheap = loss < progress.best_loss * 0.999 - 1e-7, progress.prices[0] <= 1
+        progress.n_stalled = 0 if is_better else progress.n_stalled + is_cheap
+        progress.best_loss = min(progress.best_loss, loss)
+        progress.is_over |= progress.n_stalled > _REVISING_PATIENCE
 
 
-def _effort(learner: Learner, n_rounds: float) -> Effort:
-    return plan_effort(
-        learner.settings,
-        learner.n_rows,
-        learner.loss.n_outputs,
-        learner.budget / (n_rounds * learner.n_searches),
-    )
+WARM_ROWS = 50_000

@@ -10,11 +10,12 @@ from sbbgpu.backends.backend import Backend
 from sbbgpu.backends.cpu import Cpu
 from sbbgpu.backends.streamed import prefetched
 from sbbgpu.boosting.losses import FIRST_SCORE, Loss
-from sbbgpu.boosting.planning import hold_out
 from sbbgpu.boosting.residuals import LossFormulas, Residuals
 from sbbgpu.variation.random import generator, spawn, uniforms
 
 _USE_PER_RENEWAL = 5  # a working set gets this many times the work that bringing it in takes
+_SIBLING_SCORES = 30_000  # rows times classes up to which sibling runs are affordable
+_RARE = 5  # a class with fewer rows needs all of them for training
 
 
 class WorkingSet(NamedTuple):
@@ -40,29 +41,49 @@ class WorkingSets(NamedTuple):
         return self.n_sets > 1 and work >= _USE_PER_RENEWAL * renewal
 
     def cycle(
-        self, backend: Backend, room: int, loss: Loss, rng: np.ndarray
+        self, backend: Backend, room: int, loss: Loss, seed: int, first: int
     ) -> Generator[list[Residuals], None, None]:
-        """Each set in turn, without end, as the residuals of each run.
+        """Each set in turn from `first` on, without end, as the residuals of each run.
 
         The sets stay on the device if they fit in half of `room` bytes. Unless there is only one
         CPU thread, the next set is brought in while the learner works.
         """
         formulas = LossFormulas(backend, loss)
 
-        def place(index: int, rng: np.ndarray) -> list[Residuals]:
+        def place(index: int) -> list[Residuals]:
+            rng = spawn(generator((seed + 1 + index) % 2**64))
             X, targets, weights, held_out = self.load(index)
             features, noise = backend.place(X), uniforms(rng, len(targets))
             masks = hold_out(rng, targets, loss.n_outputs) if held_out is None else [held_out]
             return [Residuals(formulas, features, targets, weights, mask, noise) for mask in masks]
 
         if self.n_sets == 1:
-            yield place(0, rng)
+            yield place(0)
             return
-        seed, indices = int(spawn(rng)[0]), range(self.n_sets)
+        indices = [*range(first, self.n_sets), *range(first)]
         n_values = self.n_sets * self.n_rows * (self.n_features + FIRST_SCORE + loss.n_outputs)
         if 8 * n_values <= room:
-            sets: Any = itertools.cycle(place(i, generator(seed + i)) for i in indices)
+            sets: Any = itertools.cycle(map(place, indices))
         else:
-            sets = (place(i, generator(seed + i)) for i in itertools.cycle(indices))
+            sets = map(place, itertools.cycle(indices))
         is_serial = isinstance(backend, Cpu) and backend.n_threads == 1
         yield from sets if is_serial else prefetched(sets, backend)
+
+
+def hold_out(rng: np.ndarray, targets: np.ndarray, n_outputs: int) -> list[np.ndarray]:
+    """Stratified masks of held-out rows, one per run. The first run's stack is the one delivered.
+
+    Where it is affordable that run trains on every row, and its siblings vouch for it.
+    """
+    n_rows = len(targets)
+    ranks = np.empty(n_rows, np.int64)
+    ranks[np.lexsort((uniforms(rng, n_rows), targets))] = np.arange(n_rows)
+    has_siblings = n_rows * max(2, n_outputs) <= _SIBLING_SCORES
+    period = 5 if has_siblings else max(10, n_rows // 50_000)
+    n_folds = 1 if n_rows > 2500 or not has_siblings else 2 if n_rows > 1000 else 3
+    spare = np.full(n_rows, n_rows >= 2 * period)
+    if n_outputs > 1:
+        spare &= np.bincount(targets)[targets] >= _RARE
+    masks = [spare & (ranks % period == fold) for fold in range(n_folds)]
+    masks = [mask for mask in masks if mask.any()]
+    return [np.zeros(n_rows, bool), *masks] if has_siblings or not masks else masks

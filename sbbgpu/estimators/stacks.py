@@ -1,12 +1,16 @@
 """The default preset's training, for the classifier and the regressor."""
 
+from typing import Any
+
+import numpy as np
+
 from sbbgpu.backends.threads import count_threads
 from sbbgpu.boosting.front import carry_over, make_front
-from sbbgpu.boosting.journal import Journal
-from sbbgpu.boosting.learner import Learner
+from sbbgpu.boosting.learner import Learner, Problem
 from sbbgpu.boosting.losses import Loss
-from sbbgpu.boosting.planning import LARGE_ROWS
-from sbbgpu.boosting.stages import grow
+from sbbgpu.boosting.planning import plan_stages
+from sbbgpu.boosting.saving import read_state, write_state
+from sbbgpu.boosting.search import Material
 from sbbgpu.estimators.base import BaseSBB, Training
 from sbbgpu.estimators.data import Sample
 from sbbgpu.estimators.seeds import add_seeds
@@ -31,7 +35,7 @@ class StackSBB(BaseSBB):
             if not isinstance(self.model_.form, Stack):
                 raise ValueError("warm_start cannot change the preset")
             features, start = self.model_.features, self.model_.form
-            if start.n_instructions > settings.max_instructions or start.n_levels > settings.levels:
+            if self.n_instructions_ > settings.max_instructions or start.n_levels > settings.levels:
                 raise ValueError("warm_start cannot shrink a model: use select, or fit afresh")
         else:
             n_classes = loss.n_outputs if loss.n_outputs > 1 else 0
@@ -50,34 +54,24 @@ class StackSBB(BaseSBB):
             sample, self.columns_, features, rates, self._encode_targets
         )
 
-        journal = Journal(is_deep_first=working_sets.n_rows >= LARGE_ROWS)
-        checkpoint, is_finished = training.checkpoint, False
-        if checkpoint.state:
-            journal.restore(*checkpoint.state, len(features))
+        material = Material.of(settings, features.table_sizes, seeds)
+        problem = Problem(working_sets, loss, settings, material, self._seed, self._rate())
+        checkpoint, plans = training.checkpoint, plan_stages(problem, start)
+
+        def snapshot() -> tuple[Any, dict[str, np.ndarray]]:
+            return write_state(learner.saved)
 
         def observe(record: dict[str, object]) -> bool:
-            checkpoint.offer(journal.snapshot)
+            checkpoint.offer(snapshot)
             return training.observe(record)
 
-        learner = Learner(
-            working_sets,
-            loss,
-            settings,
-            self._seed,
-            journal,
-            observe,
-            training.interrupt,
-            seeds,
-            self._rate(),
-        )
+        saved = checkpoint.state and read_state(*checkpoint.state, problem)
+        learner = Learner(problem, observe, training.interrupt, saved)
         try:
-            candidates = learner.fit(
-                training.placement, lambda learner: grow(learner, start, training.deadline)
-            )
-            is_finished = not training.interrupt.is_set()
+            candidates = learner.fit(training.placement, plans, training.deadline)
         finally:
-            if journal.rounds or is_finished:
-                checkpoint.save(journal.snapshot, is_finished)
+            if learner.saved.candidates:
+                checkpoint.save(snapshot, is_finished=learner.saved.stage >= len(plans))
         self._front, chosen = make_front(
             carry_over(self._front, start, candidates) if start else candidates
         )

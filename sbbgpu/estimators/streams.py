@@ -2,22 +2,24 @@
 
 import math
 import threading
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import is_classifier
 
 from sbbgpu.backends.placement import Placement
-from sbbgpu.boosting.following import follow, judge
+from sbbgpu.boosting.following import judge, plan_following
 from sbbgpu.boosting.front import FrontPoint
-from sbbgpu.boosting.journal import Journal
-from sbbgpu.boosting.learner import Learner
+from sbbgpu.boosting.learner import Learner, Problem
+from sbbgpu.boosting.search import Material
 from sbbgpu.boosting.working_sets import WorkingSet, WorkingSets
 from sbbgpu.estimators.data import Data, Sample, check_working_rows
 from sbbgpu.estimators.stacks import StackSBB
 from sbbgpu.models.census import take_census
 from sbbgpu.models.model import Model
 from sbbgpu.programs.stack import Stack
+from sbbgpu.programs.trees import Trees
 from sbbgpu.settings import AutoSettings, make_settings
 from sbbgpu.tables.features import Features
 from sbbgpu.tables.scaling import scaled_features
@@ -65,6 +67,7 @@ class StreamSBB(StackSBB):
         window, weights = stream.window, stream.window.faded(self._window_size)
         stack = stream.evolving.form if stream.evolving else Stack.of([], [0.0] * loss.n_outputs)
         assert isinstance(stack, Stack)
+        stack = replace(stack, trees=Trees())  # an inherited model's; only voters can be revised
         if not stream.is_inherited:
             stack = self._follow_targets(window.y, weights, stack)
         sample = self._encode(window, weights).weighty()
@@ -77,12 +80,13 @@ class StreamSBB(StackSBB):
             WorkingSet(X, sample.targets, weights, np.zeros(len(X), bool))
         )
         settings, seed = make_settings(AutoSettings, vars(self)), self._seed + stream.n_rows
-        learner = Learner(working_sets, loss, settings, seed, Journal(), lambda _: False, interrupt)
-        last = learner.fit(
-            Placement(self.device, self.n_jobs),
-            lambda learner: follow(learner, start, n_new, len(X) / n_effective, deadline),
-        )[-1]
-        stack, figures = Stack.of(last.voters, last.offsets), figures or (last.loss, last.score)
+        problem = Problem(
+            working_sets, loss, settings, Material.of(settings, features.table_sizes), seed
+        )
+        plan = plan_following(problem, start, n_new, len(X) / n_effective)
+        learner = Learner(problem, lambda _: False, interrupt)
+        last = learner.fit(Placement(self.device, self.n_jobs), [plan], deadline)[-1]
+        stack, figures = last.stack, figures or (last.loss, last.score)
         evolved = Model(features, stack)
         stream = stream._replace(evolving=evolved, n_learned=stream.n_rows)
 
@@ -96,8 +100,8 @@ class StreamSBB(StackSBB):
             labels = sample.targets if loss.n_outputs > 1 else None
             self._census = take_census(features, [stack], sample.X, labels)
         self._stream = stream._replace(delivered=self.model_)
-        self.history_, form = self.history_[1 - _HISTORY :], self.model_.form
-        record = {"stage": "stream", "level": form.n_levels, "n_instructions": form.n_instructions}
+        self.history_, n_levels = self.history_[1 - _HISTORY :], self.model_.form.n_levels
+        record = {"stage": "stream", "level": n_levels, "n_instructions": self.n_instructions_}
         observe(record | {"loss": figures[0], "score": figures[1]})
 
     def _test(self, stream: Stream) -> tuple[Stream, tuple[float, float] | None]:

@@ -11,12 +11,9 @@ from sbbgpu.programs.own import pack_code, unpack_code
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.stack import Stack
 from sbbgpu.programs.teams import Teams, as_indices
-from sbbgpu.programs.trees import MAX_SPLITS, SPLIT, Trees
+from sbbgpu.programs.trees import Trees
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.features import FEATURE, IS_CATEGORY, RATED, Features
-
-_TREE_PARTS = ("outputs", "sizes", "splits", "actions")
-_ACTION_RANGE = (2.0**-64, 2.0**64)  # within which no sum of actions overflows or is subnormal
 
 
 def to_arrays(
@@ -39,8 +36,7 @@ def to_arrays(
         arrays["offsets"] = np.array([stack.offsets for stack in stacks])
         arrays["stack_sizes"] = np.array([len(stack.teams) for stack in stacks])
         if trees:
-            arrays |= {f"tree_{name}": getattr(trees, name) for name in _TREE_PARTS}
-            arrays["tree_ranges"] = ranges
+            arrays |= trees.to_arrays("tree_") | {"tree_ranges": ranges}
             arrays["tree_splits"]["program"] = bidders[trees.splits["program"]]
     return arrays | {
         "features": features.specs,
@@ -116,20 +112,7 @@ def _read_trees(
     """Each stack's."""
     if "tree_ranges" not in arrays:
         return [Trees()] * n_stacks
-    outputs, sizes, splits, actions = (arrays[f"tree_{name}"] for name in _TREE_PARTS)
-    outputs = as_indices(outputs, "tree outputs", 0, n_outputs)
-    sizes = as_indices(sizes, "tree sizes", 1, MAX_SPLITS + 1)
-    is_whole = splits.dtype == SPLIT and splits.shape == (sizes.sum(),)
-    _require(is_whole and len(outputs) == len(sizes), "the trees do not match their splits")
-    actions = _floats(actions, (len(splits) + len(sizes),))
-    magnitudes = abs(actions[actions != 0])
-    _require((magnitudes == magnitudes.clip(*_ACTION_RANGE)).all(), "an action is out of range")
-    trees = Trees(outputs, sizes, splits, actions, programs)
-    places = np.arange(len(splits)) - trees.starts[:-1].repeat(sizes)
-    _require(((splits["leaf"] >= 0) & (splits["leaf"] <= places)).all(), "a split has no leaf")
-    as_indices(splits["program"], "tree programs", 0, len(programs))
-    for name in ("threshold", "gain"):
-        _floats(splits[name], splits.shape)
+    trees = Trees.from_arrays(arrays, "tree_", programs, n_outputs)
     ranges = as_indices(arrays["tree_ranges"].ravel(), "tree ranges", 0, len(trees) + 1)
     _require(len(ranges) == 2 * n_stacks, "the stacks do not match the trees")
     _require((ranges[::2] <= ranges[1::2]).all(), "a range of trees is reversed")

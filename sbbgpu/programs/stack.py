@@ -72,7 +72,9 @@ class Stack:
     trees: Trees = field(default_factory=Trees)
 
     @classmethod
-    def of(cls, voters: Sequence[Voter], offsets: Sequence[float]) -> Stack:
+    def of(
+        cls, voters: Sequence[Voter], offsets: Sequence[float], trees: Trees | None = None
+    ) -> Stack:
         members = [member for voter in voters for member in voter.members]
         distinct = {member.tobytes(): member for member in members}
         index = {key: position for position, key in enumerate(distinct)}
@@ -86,6 +88,7 @@ class Stack:
             np.array([voter.scale for voter in voters], np.float32),
             np.array([voter.gain for voter in voters], np.float32),
             np.array(offsets, np.float32),
+            trees or Trees(),
         )
 
     def __iter__(self) -> Iterator[Voter]:

@@ -7,17 +7,20 @@ rows on which the program outbids the threshold go on to the new leaf `j + 1`, a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from sbbgpu.jit import entry
 from sbbgpu.programs.programs import Programs
+from sbbgpu.programs.teams import as_indices
 
 SPLIT = np.dtype([("leaf", "<i4"), ("program", "<i4"), ("threshold", "<f4"), ("gain", "<f4")])
 MAX_SPLITS = 255  # of one tree, so that a leaf's number is a byte
+SMALLEST_ACTION, _LARGEST_ACTION = 2.0**-64, 2.0**64  # so no sum is subnormal or overflows
+_PARTS = ("outputs", "sizes", "splits", "actions")
 
 
 @entry
@@ -57,7 +60,20 @@ class Trees:
     sizes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))  # splits, from 1
     splits: np.ndarray = field(default_factory=lambda: np.zeros(0, SPLIT))
     actions: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))  # per leaf
-    programs: Programs = field(default_factory=lambda: Programs.from_rows([]))
+    programs: Programs = field(default_factory=cache(lambda: Programs.from_rows([])))
+
+    @classmethod
+    def of(
+        cls,
+        outputs: Sequence[int],
+        splits: Sequence[np.ndarray],
+        actions: Sequence[np.ndarray],
+        *programs: Programs,
+    ) -> Trees:
+        """From each tree's own parts."""
+        sizes = np.array([len(own) for own in splits], np.int32)
+        joined = np.concatenate([own.view(np.int32) for own in splits]).view(SPLIT)
+        return cls(np.array(outputs, np.int32), sizes, joined, np.concatenate(actions), *programs)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -75,12 +91,36 @@ class Trees:
     def join(cls, parts: Sequence[Trees]) -> Trees:
         """One part's trees after another's. Their programs stay apart."""
         arrays = [
-            np.concatenate([getattr(part, name) for part in (cls(), *parts)])
-            for name in ("outputs", "sizes", "splits", "actions")
+            np.concatenate([getattr(part, name) for part in (cls(), *parts)]) for name in _PARTS
         ]
         counts = np.array([(len(part.programs), len(part.splits)) for part in (cls(), *parts)]).T
         arrays[2]["program"] += np.repeat(counts[0].cumsum() - counts[0], counts[1])
         return cls(*arrays, Programs.from_rows([row for p in parts for row in p.programs.code]))
+
+    def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
+        """All but the programs."""
+        return {prefix + name: getattr(self, name) for name in _PARTS}
+
+    @classmethod
+    def from_arrays(
+        cls, arrays: Mapping[str, np.ndarray], prefix: str, programs: Programs, n_outputs: int
+    ) -> Trees:
+        """The checked inverse of `to_arrays`. Raises ValueError or KeyError for a faulty one."""
+        outputs, sizes, splits, actions = (arrays[prefix + name] for name in _PARTS)
+        outputs = as_indices(outputs, "tree outputs", 0, n_outputs)
+        sizes = as_indices(sizes, "tree sizes", 1, MAX_SPLITS + 1)
+        found = [outputs.shape, splits.dtype, splits.shape, actions.dtype, actions.shape]
+        if found != [sizes.shape, SPLIT, (sizes.sum(),), np.float32, (sizes.sum() + len(sizes),)]:
+            raise ValueError("the trees do not match their splits and actions")
+        as_indices(splits["program"], "tree programs", 0, len(programs))
+        trees, steps = cls(outputs, sizes, splits, actions, programs), abs(actions[actions != 0])
+        places = np.arange(len(splits)) - trees.starts[:-1].repeat(sizes)
+        if not ((splits["leaf"] >= 0) & (splits["leaf"] <= places)).all():
+            raise ValueError("a split divides a leaf that is not there")
+        is_finite = np.isfinite([splits["threshold"], splits["gain"]]).all()
+        if not (is_finite and ((steps >= SMALLEST_ACTION) & (steps <= _LARGEST_ACTION)).all()):
+            raise ValueError("a tree has an impossible number")
+        return trees
 
     def begins_with(self, other: Trees) -> bool:
         """Whether `other` has our first trees."""

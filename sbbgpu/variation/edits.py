@@ -18,6 +18,8 @@ from sbbgpu.variation.random import bell, below, two_of, uniform
 _DRAWN = "add sub mul div min max addmul addmul above above below below distance distance step exp"
 _OPENERS = [OPCODES[name] for name in ("copy", "distance", "step", "match")]  # need no old r
 _ADDMUL, _MIN, _MAX = OPCODES["addmul"], OPCODES["min"], OPCODES["max"]
+_COPY, _SUB, _DISTANCE = OPCODES["copy"], OPCODES["sub"], OPCODES["distance"]
+_PAIRINGS = tuple(OPCODES[name] for name in ("add", "mul", "sub", "sub", "sub"))
 _EXACT = 1 << OPCODES["match"] | 1 << OPCODES["only"]  # a constant beside a value would never match
 
 
@@ -40,6 +42,12 @@ def make_palette(anchors: np.ndarray, opcodes: Sequence[int] = (), n_registers: 
 @helper
 def _is_in(operator_set: int, opcode: int) -> bool:
     return (operator_set >> (opcode & 63)) & 1 == 1
+
+
+@helper
+def _set(instruction: np.void, op: int, dest: int, mode: int, source: int) -> None:
+    instruction["op"], instruction["dest"] = op, dest
+    instruction["mode"], instruction["source"], instruction["constant"] = mode, source, 0
 
 
 @helper
@@ -220,7 +228,7 @@ def vary_program(
             program[i] = program[positions[length - 1 - i]]
             program[i]["constant"] = program[i]["constant"] if _has_constant(program[i]) else 0
         else:
-            program[i]["op"] = 0
+            _set(program[i], 0, 0, 0, 0)
     return length
 
 
@@ -250,3 +258,30 @@ def breed_edits(
                 program[i] = code[parent, i]
         length = vary_program(rng, program, length, mate, palette, home, positions)
         lengths[child], homes[child] = length, home
+
+
+@jit
+def draw_pairs(rng: np.ndarray, code: np.ndarray, favoured: np.ndarray, palette: Palette) -> None:
+    """Fill blank rows with programs that join two features, half of which are among `favoured`.
+
+    Some bid the distance between the two, which no chain of small edits would lead to. The last
+    column is left alone.
+    """
+    n_features, max_length, allowed = len(palette.anchors), code.shape[1] - 1, 0
+    for op in palette.operators:
+        allowed |= 1 << (op & 63)
+    has_distance = max_length > 2 and palette.n_registers > 1 and _is_in(allowed, _DISTANCE)
+    for program in code:
+        op, is_distance = _PAIRINGS[below(rng, len(_PAIRINGS))], uniform(rng) < 0.33
+        if not _is_in(allowed, op):
+            op = palette.operators[below(rng, len(palette.operators))]
+        dest = np.int64(is_distance and has_distance and op == _SUB)
+        for i in range(min(2, max_length)):
+            is_favoured = len(favoured) > 0 and uniform(rng) < 0.5
+            source = favoured[below(rng, len(favoured))] if is_favoured else below(rng, n_features)
+            _set(program[i], op if i else _COPY, dest, FEATURE, np.int64(source))
+        if dest:
+            _set(program[2], _DISTANCE, 0, REGISTER, dest)
+        elif max_length > 1 and not _is_in(READS_R, op):
+            program[0] = program[1]
+            _set(program[1], 0, 0, 0, 0)

@@ -21,6 +21,7 @@ from sbbgpu.boosting import working_sets
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.programs import Programs
 from tests.problems import assert_same_model, messy_problem, problem, quick
+from tests.tree_steps import grown
 
 BRIEF = {"effort": 0.002, "n_generations": 3, "max_instructions": 40}
 JOBS = Jobs.bids(Programs.parse(["r0 = cos(x1); r1 = exp(x0); r0 = r0 * r1", "r0 = x2"]).code)
@@ -57,6 +58,11 @@ def test_spread_tables_act_like_whole_ones(client, points):
             backend.store(backend.lower(JOBS), some, out)
             results[-1].append(backend.fetch(out)[:, : len(points)])
     np.testing.assert_equal(*results)
+
+
+def test_summed_histograms_grow_the_same_trees(client):
+    spread, local = grown(Cluster(Workers(client, "cpu", 1, 700)), 0), grown(Cpu(), 0)
+    assert len(local[0]) and [tree.tolist() for tree in spread] == [tree.tolist() for tree in local]
 
 
 def test_a_mixed_cluster_gets_a_tape_that_suits_both(client, cuda_device):

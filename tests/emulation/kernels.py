@@ -22,6 +22,7 @@ _POINTEES = {
     "int": [np.int32],
     "int4": [np.int64],
     "long long": [np.int64],
+    "unsigned char": [np.uint8],
     "unsigned long long": [np.uint64],
     "void": [np.float32, np.int32, np.int64],
 }

@@ -1,0 +1,143 @@
+"""The deep stage: how large and how damped its trees are, and when it moves on or stops."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sbbgpu.boosting.deep import DeepGrowth, Grown
+from sbbgpu.boosting.learner import Learner, StagePlan
+from sbbgpu.boosting.pool import Pool
+from sbbgpu.boosting.samples import Sampler
+from sbbgpu.boosting.search import Effort
+from sbbgpu.boosting.state import RunState
+from sbbgpu.boosting.tree_log import TreeLog
+from sbbgpu.programs.stack import Stack
+from sbbgpu.programs.trees import MAX_SPLITS, Trees
+
+_SEARCH = Effort(n_points=2048, n_children=96, n_generations=2)
+_RATE, _FIRST_RATE, _HIGHEST_RATE = 0.1, 0.2, 0.7
+_TOTAL_RATE = 6.0  # with few rounds to spend, the rates of all of them should add up to this
+_ROUNDS = 2000  # the most, at an effort of 1
+_PATIENCE = 1.0  # in rounds times the rate
+_FIRST_LEAVES, _FEWEST_LEAVES = 32, 8
+_RELIABILITY = 0.6  # that the later splits of a tree should have
+_SIZING = 2.5  # in rounds times the rate: how long trees are resized
+
+
+class Deep:
+    interval = 1
+
+    def __init__(self, learner: Learner, plan: StagePlan) -> None:
+        self.learner, self.plan, self.progress = learner, plan, learner.state.progress
+        settings, n_outputs, n_sets = learner.settings, learner.loss.n_outputs, learner.n_sets
+        starts = learner.state.runs or [RunState.at_start(plan.start, run) for run in learner.runs]
+        self._bases = [start[:2] for start in starts]  # voters and offsets, which stay as they are
+        base, table_sizes = Stack.of(*self._bases[0]), learner.material.table_sizes.copy()
+        self._base_size = base.n_instructions + int(table_sizes[base.features].sum())
+        self._base_levels, table_sizes[base.features] = base.n_levels, 0
+        sampler, self.growths = Sampler(learner.runs[0].formulas), []
+        for run, start in zip(learner.runs, starts, strict=True):
+            trees = start.trees[: start.n_trees] if start.trees else Trees()
+            run.reset(start.voters, start.offsets, trees)
+            pool = start.pool or Pool.empty(settings.max_program_length + 1)
+            log = TreeLog(trees, n_outputs, table_sizes)
+            self.growths.append(DeepGrowth(run, sampler, log, pool))
+
+        # A limit on the size is best spent on small trees, and few trees need long steps.
+        room = (plan.max_size - self._base_size) / len(self.growths[0].outputs)
+        self._most_leaves = min(MAX_SPLITS + 1, max(4, math.sqrt(max(room, 0)) / 4))
+        self._n_rounds = max(math.ceil(_ROUNDS * settings.effort), 4 * n_sets)
+        n_rounds = min(self._n_rounds, plan.max_levels, max(1, room / (3 * self._most_leaves)))
+        self._rate = min(max(_RATE / settings.effort**0.5, _TOTAL_RATE / n_rounds), _HIGHEST_RATE)
+        self._effort = _SEARCH.unless_set(settings)
+
+    def step(self) -> None:
+        learner, progress, material = self.learner, self.progress, self.learner.material
+        if learner.n_sets > 1 and progress.set_work >= self._rounds_per_set():
+            self._next_set()
+        tasks, n_leaves = [], min(progress.n_leaves or _FIRST_LEAVES, self._most_leaves)
+        for growth in self.growths:
+            if not growth.pool.lengths.any():
+                growth.fill_pool(self._effort, material, learner.rng)
+            sizes = (int(n_leaves) - 1, self._n_searches(), self._effort)
+            tasks.append(growth.tasks(*sizes, material, learner.rng))
+        results: list[list[Any]] = learner.threads.call_all(tasks)
+        rate = self._current_rate()
+        if progress.rate < _SIZING:
+            n_leaves = self._resized(n_leaves, [trees for trees, *_ in results])
+        has_room = []
+        for growth, (trees, *found) in zip(self.growths, results, strict=True):
+            room = self.plan.max_size - self._base_size - growth.log.size
+            has_room.append(growth.add(trees, rate, room, self.plan.max_levels - self._base_levels))
+            for newcomers in filter(None, found):
+                growth.admit(newcomers)
+        progress.n_leaves, progress.rate = n_leaves, progress.rate + rate
+        progress.set_work += 1
+        progress.is_over = not has_room[0] or progress.rounds + 1 >= self._n_rounds
+
+    def follow(self, loss: float) -> None:
+        """Every working set is visited before the stage may stall."""
+        patience = math.ceil(_PATIENCE / self._current_rate())
+        has_stalled = self.progress.has_stalled(loss, patience)
+        self.progress.is_over |= has_stalled and not self._is_first_pass()
+
+    def states(self) -> list[RunState]:
+        pairs = zip(self._bases, self.growths, strict=True)
+        return [RunState(*base, growth.log, len(growth.log), growth.pool) for base, growth in pairs]
+
+    def size(self) -> tuple[int, int]:
+        log = self.growths[0].log
+        return self._base_size + log.size, self._base_levels + int(log.levels.max())
+
+    def settle(self) -> None:
+        """A tree adds the same bits by its bins as by its bids, so nothing is to be done."""
+
+    def _current_rate(self) -> float:
+        """While there is much to learn, longer steps do no harm."""
+        early = _FIRST_RATE / _RATE / (1 + self.progress.rate / HALF)
+        rate = min(self._rate * max(1.0, early), _HIGHEST_RATE)
+        return self.learner.settings.learning_rate or rate
+
+    def _n_searches(self) -> int:
+        n_outputs = len(self.growths[0].outputs)
+        return max(1, round(math.sqrt(n_outputs * self.learner.settings.effort / 2)))
+
+    def _first_rounds(self) -> int:
+        """Per working set, in the first pass."""
+        return max(2, min(8, self._n_rounds // (2 * self.learner.n_sets)))
+
+    def _is_first_pass(self) -> bool:
+        n_sets = self.learner.n_sets
+        return n_sets > 1 and self.progress.rounds < n_sets * self._first_rounds()
+
+    def _rounds_per_set(self) -> int:
+        """A new set is scored by all the trees so far, so later ones stay longer."""
+        later = 0 if self._is_first_pass() else self.progress.rounds // 8
+        return max(self._first_rounds(), later)
+
+    def _next_set(self) -> None:
+        runs = self.learner.next_set()
+        for growth, base, run in zip(self.growths, self._bases, runs, strict=True):
+            run.reset(*base, growth.log[:])
+            growth.move_to(run)
+
+    def _resized(self, n_leaves: float, trees: list[list[Grown]]) -> float:
+        """Trees grow while their later splits hold up on held-out rows, and otherwise shrink."""
+        totals, largest = np.zeros(2), 0
+        for growth, own in list(zip(self.growths, trees, strict=True))[len(trees) > 1 :]:
+            if own:
+                tree = max(
+                    own, key=lambda tree: len(tree.splits) * (tree.splits["gain"][-1] / tree.nat)
+                )
+                totals += growth.reliability(tree)
+                largest = max(largest, *(len(tree.splits) for tree in own))
+        if totals[1] <= 0:
+            return n_leaves
+        change = np.clip(
+            (totals[0] / totals[1] - _RELIABILITY) * self._current_rate() * 5, -0.3, 0.4
+        )
+        return max(_FEWEST_LEAVES, min(n_leaves * (1 + float(change)), 1.5 * largest))
+
+
+HALF = 4.0
