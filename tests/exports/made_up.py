@@ -1,5 +1,7 @@
 """Estimators put together by hand, which reach cases that training seldom does."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from sbbgpu import SBBClassifier
@@ -25,9 +27,11 @@ def classifier(form, classes, features=None, columns=None):
 
 def bidding(programs, classes=None, **parts):
     """A classifier whose scores are the programs' bids, neither clipped nor summed."""
-    stack = Stack.of([], np.zeros(len(programs)))
-    vars(stack)["scorers"] = programs
-    return classifier(stack, np.arange(len(programs)) if classes is None else classes, **parts)
+    stack = replace(Stack.of([], np.zeros(len(programs))), programs=programs)
+    model = classifier(stack, np.arange(len(programs)) if classes is None else classes, **parts)
+    compact = model.model_.compact_form
+    vars(compact)["scorers"] = compact.programs
+    return model
 
 
 def hard_points(n_points):
