@@ -8,8 +8,9 @@ import numpy as np
 
 from sbbgpu.exports.plan import Function, Plan, is_constant
 from sbbgpu.exports.predictor import Predictor
-from sbbgpu.exports.source import fill, functions_of, read_template, statements
+from sbbgpu.exports.source import fill, functions_of, local_links, read_template, statements
 from sbbgpu.programs.tracing import Value
+from sbbgpu.programs.trees import Trees
 
 # Plain statements run 1.5 times as fast as a table of steps, but 1,000 take 4 s to compile.
 _LONGEST_UNROLLED = 512
@@ -57,6 +58,7 @@ def c_source(model: Predictor, prefix: str) -> str:
         categories=categories,
         steps=_unroll(plan),
         table=_tabulate(plan) if n_steps > _LONGEST_UNROLLED else None,
+        trees=_tree_tables(model.trees, plan.bids) if model.trees else None,
         n_slots=n_slots,
         outputs=plan.outputs,
     )
@@ -86,6 +88,18 @@ def _tabulate(plan: Plan) -> dict[str, Any]:
         all_slots += np.ravel(slots, "F").tolist()
         all_constants += np.ravel(constants, "F").tolist()
     return {"cases": cases, "waves": waves, "slots": all_slots, "constants": all_constants or [0]}
+
+
+def _tree_tables(trees: Trees, bids: np.ndarray) -> dict[str, Any]:
+    """Floats are given by their bits, which are exact and shorter than hexadecimal floats."""
+    ahead = local_links(trees).clip(0)
+    thresholds, slots = trees.splits["threshold"].view(np.uint32), bids[trees.splits["program"]]
+    fields = (x.tolist() for x in (thresholds, slots, ahead[:, 0] | ahead[:, 1] << 8))
+    return {
+        "trees": map("{{{},{}}}".format, trees.outputs, trees.sizes),
+        "splits": map("{{{},{},{}}}".format, *fields),
+        "actions": trees.actions.view(np.uint32).tolist(),
+    }
 
 
 def _function(function: Function) -> str:

@@ -9,13 +9,14 @@ import onnx
 from onnx import TensorProto, helper
 
 from sbbgpu.exports.onnx_graph import Graph
+from sbbgpu.exports.onnx_trees import ML_OPSET, add_trees
 from sbbgpu.exports.plan import is_constant
 from sbbgpu.exports.predictor import Predictor
 from sbbgpu.programs.arithmetic import LARGEST
 from sbbgpu.tables.columns import UNSEEN
 from sbbgpu.tables.features import IS_CATEGORY, IS_MISSING, RATED
 
-_OPSETS = {"": 18, "ai.onnx.ml": 2}
+_OPSET, _TEXT_ML_OPSET = 18, 2
 _BLOCK_VALUES = 1 << 23  # values times rows, in one turn of the loop over rows
 _MISSING = ("", "nan", "None", "<NA>")  # a string tensor has no null; these are how Python's print
 
@@ -31,14 +32,14 @@ def onnx_bytes(model: Predictor, float64: bool) -> bytes:
     ]
     table, columns = _read(graph, model, numeric, texts)
     outputs = _predict(graph, model, _run_in_blocks(graph, model, table, columns))
+    opsets = [helper.make_opsetid("", _OPSET)]
+    if model.trees or model.categories:
+        version = ML_OPSET if model.trees else _TEXT_ML_OPSET
+        opsets.append(helper.make_opsetid("ai.onnx.ml", version))
     result = helper.make_model_gen_version(
         graph.finish(model.kind, list(itertools.compress(inputs, [numeric, texts])), outputs),
         producer_name="sbbgpu",
-        opset_imports=[
-            helper.make_opsetid(domain, version)
-            for domain, version in _OPSETS.items()
-            if model.categories or not domain
-        ],
+        opset_imports=opsets,
     )
     names = np.array(model.columns.names, object)
     notes = {"X": names[numeric].tolist(), "text": names[texts].tolist()}
@@ -74,12 +75,12 @@ def _read(
 
 
 def _run_in_blocks(graph: Graph, model: Predictor, table: str, columns: list[int]) -> str:
-    """The plan's outputs, as (rows, outputs). A loop keeps the memory small for any batch."""
-    size = min(max(_BLOCK_VALUES // int(model.plan.outputs.max()), 256), 4096)
+    """`_run` on blocks of (rows, columns). The loop keeps the memory small for any batch."""
+    size = min(max(_BLOCK_VALUES // model.plan.last_value, 256), 4096)
     body = Graph(graph.serials)
     start = body("Mul", "block", [size])
     rows = body("Slice", table, start, body("Add", start, [size]), [0])
-    results = body("Transpose", _run(body, model, body("Transpose", rows), columns))
+    results = _run(body, model, body("Transpose", rows), columns)
     scalar, sequence = helper.make_tensor_value_info, helper.make_tensor_sequence_value_info
     loop = body.finish(
         "block",
@@ -100,11 +101,11 @@ def _run_in_blocks(graph: Graph, model: Predictor, table: str, columns: list[int
 
 
 def _run(graph: Graph, model: Predictor, table: str, columns: list[int]) -> str:
-    """The plan's outputs as (outputs, rows), from the float64 (columns, rows) `table`."""
+    """The scores or the choice as (rows, outputs), from the float64 (columns, rows) `table`."""
     plan = model.plan
     levels: list[str] = []  # each level's values, as (values, rows)
     numbers: list[np.ndarray] = []  # which values those are
-    homes, places = np.zeros((2, plan.outputs.max() + 1), np.int64)  # a value's level and row
+    homes, places = np.zeros((2, plan.last_value + 1), np.int64)  # a value's level and row
 
     def add_level(parts: list[tuple[np.ndarray, str]]) -> None:
         values = np.concatenate([values for values, _ in parts])
@@ -134,7 +135,11 @@ def _run(graph: Graph, model: Predictor, table: str, columns: list[int]) -> str:
     add_level(features)
     for _, waves in itertools.groupby(plan.waves, lambda wave: wave.level):
         add_level([(w.results, graph.apply(w.function, map(fetch, w.operands))) for w in waves])
-    return fetch(plan.outputs)
+    results = graph("Transpose", fetch(plan.outputs))
+    if not model.trees:
+        return results
+    bids = graph("Transpose", fetch(plan.bids))
+    return add_trees(graph, model.trees, bids, results, len(plan.outputs))
 
 
 def _features(graph: Graph, kind: int, x: str, specs: np.ndarray, rates: np.ndarray) -> str:
@@ -153,7 +158,7 @@ def _features(graph: Graph, kind: int, x: str, specs: np.ndarray, rates: np.ndar
 
 
 def _predict(graph: Graph, model: Predictor, results: str) -> list[onnx.ValueInfoProto]:
-    """Add the outputs, given the plan's."""
+    """Add the outputs, given the scores or the choice."""
     first = graph("Gather", results, 0, axis=1)
     if model.kind == "regressor":
         scaled = graph("Mul", graph.cast(first, np.float64), model.spread)

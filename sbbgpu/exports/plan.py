@@ -13,9 +13,10 @@ from sbbgpu.backends.measures import OFFER_GRAPH
 from sbbgpu.models.model import Model
 from sbbgpu.programs import tape
 from sbbgpu.programs.arithmetic import clean, log
-from sbbgpu.programs.lowering import lower
+from sbbgpu.programs.lowering import Jobs, lower
 from sbbgpu.programs.operators import OPERATORS
 from sbbgpu.programs.tracing import Value, input_names, select, variable
+from sbbgpu.programs.trees import Trees
 from sbbgpu.tables.features import IS_CATEGORY, IS_MISSING, RATED, SCALED, SQUASHED, Features
 
 _Operand = int | np.float32  # a value's number, or a constant
@@ -57,7 +58,14 @@ class Plan(NamedTuple):
 
     features: Features
     waves: list[Wave]
-    outputs: np.ndarray  # the values that are a stack's scores, or a hierarchy's choice
+    outputs: (
+        np.ndarray
+    )  # the values that are a stack's scores before its trees, or a hierarchy's choice
+    bids: np.ndarray  # the values that are the bids of the trees' programs
+
+    @property
+    def last_value(self) -> int:
+        return int(self.bids.max(initial=self.outputs.max()))
 
     def in_slots(self) -> tuple["Plan", int]:
         """The plan with reusable slots in place of values, and how many slots it needs."""
@@ -66,8 +74,8 @@ class Plan(NamedTuple):
             values = [x for x in wave.operands if not is_constant(x)]
             steps += np.column_stack([wave.results, *values]).tolist()
         last_reader = {value: result for result, *reads in steps for value in reads}
-        last_reader |= dict.fromkeys(self.outputs.tolist())
-        slots, n_slots = np.arange(self.outputs.max() + 1), len(self.features)
+        last_reader |= dict.fromkeys([*self.outputs.tolist(), *self.bids.tolist()])
+        slots, n_slots = np.arange(self.last_value + 1), len(self.features)
         free: list[int] = []
         for result, *reads in steps:
             free += {slots[value] for value in reads if last_reader[value] == result}
@@ -82,7 +90,7 @@ class Plan(NamedTuple):
             )
             for wave in self.waves
         ]
-        return Plan(self.features, waves, slots[self.outputs]), n_slots
+        return Plan(self.features, waves, slots[self.outputs], slots[self.bids]), n_slots
 
 
 def is_constant(operand: np.ndarray | _Operand) -> bool:
@@ -123,13 +131,19 @@ class _Steps:
         return sorted(waves, key=lambda wave: wave.level)
 
 
-def make_plan(model: Model) -> Plan:
-    """Follow the tape that the back ends would run, so that its folding and sharing carry over."""
+def make_plan(model: Model, trees: Trees) -> Plan:
+    """`trees` are those of the model's `compact_form`."""
     features = model.used_features
-    lowered = lower(model.jobs, tape.Target(segment_steps=2**30)).steps
-
     steps = _Steps(len(features))
     inputs = [steps.call(_INPUTS[kind], y=j) for j, kind in enumerate(features.specs["kind"])]
+    outputs = _follow(model.jobs, steps, inputs)
+    bids = _follow(Jobs.bids(trees.programs.code), steps, inputs) if trees else []
+    return Plan(features, steps.waves(outputs + bids), np.array(outputs), np.array(bids, int))
+
+
+def _follow(jobs: Jobs, steps: _Steps, inputs: list[int]) -> list[int]:
+    """Add the steps of the back ends' tape, with its folding and sharing. Return the answers."""
+    lowered = lower(jobs, tape.Target(segment_steps=2**30)).steps
     slots: dict[int, _Operand] = {}
 
     def operand(kind: int, field: int) -> _Operand:
@@ -151,4 +165,4 @@ def make_plan(model: Model) -> Plan:
             outputs.append(steps.as_value(a))
         else:
             slots[dest] = steps.call(_OPERATORS[op], r=a, y=b, k=np.float32(k))
-    return Plan(features, steps.waves(outputs), np.array(outputs))
+    return outputs

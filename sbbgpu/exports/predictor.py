@@ -8,6 +8,8 @@ from numpy.lib.recfunctions import append_fields
 from sbbgpu.exports.plan import make_plan
 from sbbgpu.models.model import Model
 from sbbgpu.programs.hierarchy import Hierarchy
+from sbbgpu.programs.stack import Stack
+from sbbgpu.programs.trees import Trees
 from sbbgpu.reports.readable import Readable
 from sbbgpu.tables.features import RATED, SQUASHED, Features
 from sbbgpu.tables.scaling import MAX_OFFSET
@@ -27,11 +29,13 @@ class Predictor:
         self.labels: np.ndarray = getattr(source, "classes_", np.array(actions, object))
         self.action_values: np.ndarray | None = getattr(source, "action_values", None)
         self.has_names = hasattr(source, "feature_names_in_")
-        self.n_instructions = model.form.n_instructions
+        self.n_instructions = model.n_instructions
         self.needs_float64 = self.kind != "policy" and _reads_fine_detail(model)
 
-        self.plan = make_plan(model)
-        self.chooses = isinstance(model.form, Hierarchy)  # the plan gives an index, and no scores
+        form = model.compact_form
+        self.trees = form.trees if isinstance(form, Stack) else Trees()
+        self.plan = make_plan(model, self.trees)
+        self.chooses = isinstance(form, Hierarchy)  # the plan gives an index, and no scores
         self.specs, self.rates = _pack(self.plan.features, rounds_all=self.kind == "policy")
         self.used_columns: list[int] = np.unique(self.specs["column"]).tolist()
         known = self.columns.categories  # those of idle columns are not exported
@@ -55,6 +59,6 @@ def _pack(features: Features, rounds_all: bool) -> tuple[np.ndarray, np.ndarray]
 
 def _reads_fine_detail(model: Model) -> bool:
     """Whether a column in use lies so far from 0 that training left it unrounded."""
-    specs = model.features.specs[model.form.programs.features]
+    specs = model.features.specs[model.form.features]
     specs = specs[(specs["kind"] <= SQUASHED) & ~np.isin(specs["column"], model.features.rounded)]
     return bool((abs(specs["center"]) >= MAX_OFFSET * specs["spread"]).any())

@@ -1,16 +1,19 @@
 """A model as a Python module that imports only NumPy."""
 
+import base64
 import math
+import zlib
 from typing import Any
 
 import numpy as np
 
 from sbbgpu.exports.plan import Function, Wave, is_constant
 from sbbgpu.exports.predictor import Predictor
-from sbbgpu.exports.source import fill, functions_of, listed, read_template, statements
+from sbbgpu.exports.source import fill, functions_of, listed, local_links, read_template, statements
 from sbbgpu.programs.tracing import Value
 
 _BLOCK_VALUES = 1 << 20  # slots times rows, in one pass over the waves
+_PACKED_LINE = 92  # characters
 _FORMS = {
     "add": "{} + {}",
     "sub": "{} - {}",
@@ -39,13 +42,15 @@ def python_source(model: Predictor) -> str:
     return fill(
         read_template("model.py.jinja"),
         model,
-        {"literal": _literal},
+        {"literal": _literal, "packed": _packed},
         functions="\n\n\n".join(map(_function, functions_of(plan))),
         labels=labels.astype(np.int64) if labels.dtype.kind in "mM" else labels,
-        waves=map(_wave, plan.waves),
+        waves=(_wave(wave, packs=bool(model.trees)) for wave in plan.waves),
         n_slots=n_slots,
         block=min(max(_BLOCK_VALUES // n_slots, 256), 4096),
         outputs=plan.outputs,
+        bids=plan.bids[model.trees.splits["program"]],
+        links=local_links(model.trees),
     )
 
 
@@ -64,12 +69,21 @@ def _constant(node: Value) -> str:
     return f"_float({_literal(np.float32(node.label))})"
 
 
-def _wave(wave: Wave) -> str:
-    arrays = [
-        f"_k([{listed(map(_literal, x))}])" if is_constant(x) else f"_v([{listed(x)}])"
-        for x in (wave.results, *wave.operands)
-    ]
+def _wave(wave: Wave, packs: bool) -> str:
+    arrays = []
+    for x in (wave.results, *wave.operands):
+        numbers = _packed(x) if packs else f"[{listed(map(_literal, x))}]"
+        arrays.append(f"_k({numbers})" if is_constant(x) else f"_v({numbers})")
     return f"(_{wave.function.name}, {', '.join(arrays)})"
+
+
+def _packed(array: np.ndarray) -> str:
+    """An expression for the flat array, as float32 or int32. Python compiles long lists slowly."""
+    dtype = "<f4" if array.dtype.kind == "f" else "<i4"
+    planes = array.astype(dtype).ravel().view(np.uint8).reshape(-1, 4).T
+    text = base64.b64encode(zlib.compress(planes.tobytes())).decode()
+    lines = "\n".join(text[i : i + _PACKED_LINE] for i in range(0, len(text), _PACKED_LINE))
+    return f'_unpack("{dtype}", """\n{lines}""")'
 
 
 def _literal(value: Any) -> str:

@@ -5,10 +5,12 @@ from importlib import resources
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from sbbgpu.exports.plan import Function, Plan
 from sbbgpu.exports.predictor import Predictor
 from sbbgpu.programs.tracing import Value, render
+from sbbgpu.programs.trees import Trees
 from sbbgpu.tables import features
 
 _WIDTH = 96
@@ -34,13 +36,20 @@ def statements(
     return [*lines, f"return {result}"]
 
 
-def listed(items: Iterable[object]) -> str:
+def local_links(trees: Trees) -> np.ndarray:
+    """`Trees.links`, but each tree numbers its own splits and leaves from 0."""
+    owners = np.arange(len(trees)).repeat(trees.sizes)[:, None]
+    starts = trees.starts[owners]
+    return np.where(trees.links < 0, trees.links + starts + owners, trees.links - starts)
+
+
+def listed(items: Iterable[object], comma: str = ", ") -> str:
     """Items with commas between them, wrapped to indented lines."""
     lines = [""]
     for item in map(str, items):
         if lines[-1] and len(lines[-1]) + len(item) >= _WIDTH:
             lines.append("")
-        lines[-1] += f"{item}, "
+        lines[-1] += item + comma
     return "\n    ".join(map(str.rstrip, lines)).removesuffix(",")
 
 

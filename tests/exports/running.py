@@ -13,6 +13,7 @@ import onnxruntime
 import pandas as pd
 
 from sbbgpu import export
+from tests.backends import samples
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 
@@ -122,6 +123,10 @@ class Onnx:
 
     def predict_proba(self, X):
         return self.run(X)[1]
+
+
+def assert_same_scores(exported, model, X):
+    samples.assert_same_bits(exported.raw(X), model._run_model(X, np.transpose))
 
 
 def assert_agrees(exported, model, X):

@@ -14,13 +14,9 @@ from sbbgpu.tables import features
 from sbbgpu.tables.columns import Columns
 from tests.backends import samples
 from tests.exports import made_up
-from tests.exports.running import STRICT, C, Onnx, Python, assert_agrees
+from tests.exports.running import STRICT, C, Onnx, Python, assert_agrees, assert_same_scores
 
 PORTABLE = [*STRICT, "-U__linux__"]  # leaves out the use of x86's FMA instruction
-
-
-def assert_same_scores(exported, model, X):
-    samples.assert_same_bits(exported.raw(X), model._run_model(X, np.transpose))
 
 
 def random_model(opcodes=tuple(OPERATORS), n_programs=200):
