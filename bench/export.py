@@ -1,4 +1,4 @@
-"""The speed and agreement of exported models: `python -m bench.export DATA`.
+"""The size, speed and agreement of exported models: `python -m bench.export DATA`.
 
 Times are CPU times on one thread, over the test rows. `--models` keeps the trained models.
 """
@@ -27,6 +27,7 @@ MODELS = {
     "california_housing": {},
     "letter": {},
 }
+FILES = {"C": "model.c", "Python": "model.py", "ONNX": "model.onnx"}
 # Predicts the rows on standard input one by one, then again and again for 0.3 s.
 DRIVER = r"""
 #include <stdio.h>
@@ -100,12 +101,13 @@ def report(name: str, model: Any, X: pd.DataFrame, folder: Path) -> None:
         "ONNX": time_onnx(model, X, folder),
     }
     for label, (results, writing, loading, one, per_row) in runs.items():
+        size = (folder / FILES[label.split(",")[0]]).stat().st_size
         same = results == expected
         if label == "ONNX" and name in REGRESSION:  # its input was rounded to float32
             same = abs(results - expected) < 1e-4 * expected.std()
         print(
-            f"| {name} | {model.n_instructions_:,} | {label} | {writing:.2f} | {loading:.2f} "
-            f"| {one * 1e6:,.2f} | {per_row * 1e6:.2f} | {same.mean():.3%} |"
+            f"| {name} | {model.n_instructions_:,} | {label} | {size:,} | {writing:.2f} "
+            f"| {loading:.2f} | {one * 1e6:,.2f} | {per_row * 1e6:.2f} | {same.mean():.3%} |"
         )
 
 
@@ -116,8 +118,8 @@ def main() -> None:
     parser.add_argument("--models", type=Path)
     arguments = parser.parse_args()
     print(
-        "| Set | Instructions | Format | Export, s | Build or load, s | One row, µs "
-        "| Batch, µs a row | Rows that agree |\n" + "|---" * 8 + "|"
+        "| Set | Instructions | Format | Bytes | Export, s | Build or load, s | One row, µs "
+        "| Batch, µs a row | Rows that agree |\n" + "|---" * 9 + "|"
     )
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.sets:
