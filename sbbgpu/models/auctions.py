@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
+from sbbgpu.backends.cpu import Cpu
 from sbbgpu.backends.evaluator import Evaluator
+from sbbgpu.backends.scoring import lower_trees
 from sbbgpu.models.model import Form
 from sbbgpu.programs.arithmetic import BID_LIMIT
-from sbbgpu.programs.encoding import FEATURE
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.stack import Stack
 from sbbgpu.programs.teams import Teams
+from sbbgpu.programs.trees import Trees
 from sbbgpu.tables.features import Features
 
 _CHUNK_VALUES, _MIN_ROWS = 1 << 20, 64
 
 
 class Auctions(NamedTuple):
-    """Each array ends in an axis of rows. A seat is a position in `form.teams.members`."""
+    """Each array ends in an axis of rows. A seat is a position in `form.teams.members`.
+
+    A stack's trees have no seats, but they count in the choices and in the margins between scores.
+    """
 
     bids: np.ndarray  # per program
     leads: np.ndarray  # per seat: whether it has its team's highest bid
@@ -33,7 +39,7 @@ class Auctions(NamedTuple):
 
 def is_one_auction(form: Form) -> bool:
     """Whether a stack's choice is the action of its highest bid, once each is scaled."""
-    if not isinstance(form, Stack) or len(form.offsets) < 2 or form.n_levels > 1:
+    if not isinstance(form, Stack) or len(form.offsets) < 2 or form.trees or form.n_levels > 1:
         return False
     return bool(np.all((form.scales > 0) | (form.teams.sizes == 1)))
 
@@ -46,36 +52,45 @@ class Bidding:
         self.evaluator = Evaluator(features[self._used].compute(X), "cpu", 1)
 
     def renumber(self, programs: Programs) -> Programs:
-        return _renumber(programs, self._used)
+        return programs.compact(self._used)
 
-    def hold(self, form: Form) -> Auctions:
-        return _settle(form, self.evaluator.bids(self.renumber(form.programs)))
+    def bids(self, programs: Programs) -> np.ndarray:
+        return self.evaluator.bids(self.renumber(programs))
+
+    def add(self, trees: Trees, scores: np.ndarray) -> None:
+        """Add the trees' actions to float32 `scores`."""
+        trees, backend = (
+            replace(trees, programs=self.renumber(trees.programs)),
+            self.evaluator.backend,
+        )
+        backend.add_trees(lower_trees(backend, trees), self.evaluator.table, scores)
+
+    def hold(self, form: Form, added: np.ndarray | None) -> Auctions:
+        """`added` is what a stack's trees add to its scores."""
+        return _settle(form, self.bids(form.programs), added)
 
 
 def hold_auctions(features: Features, form: Form, X: Any) -> Iterator[Auctions]:
     """The auctions on one chunk of rows after another."""
     used = _features_of([form])
-    features, programs = features[used], _renumber(form.programs, used)
+    features, form = features[used], form.compact(used)
+    parts = lower_trees(Cpu(1), form.trees) if isinstance(form, Stack) else []
     step = max(_MIN_ROWS, _CHUNK_VALUES // (len(form.teams.members) + len(used)))
     for start in range(0, X.shape[0], step):
-        table = features.compute(X[start : start + step])
-        yield _settle(form, Evaluator(table, "cpu", 1).bids(programs))
+        evaluator, added = Evaluator(features.compute(X[start : start + step]), "cpu", 1), None
+        if isinstance(form, Stack) and parts:
+            added = np.zeros((len(form.offsets), evaluator.n_points), np.float32)
+            evaluator.backend.add_trees(parts, evaluator.table, added)
+        yield _settle(form, evaluator.bids(form.programs), added)
 
 
 def _features_of(forms: list[Form]) -> np.ndarray:
     """Feature 0 is always among them, because a table cannot be empty."""
-    return np.unique(np.concatenate([[0], *(form.programs.features for form in forms)]))
+    return np.unique(np.concatenate([[0], *(form.features for form in forms)]))
 
 
-def _renumber(programs: Programs, used: np.ndarray) -> Programs:
-    code = programs.code.copy()
-    reads = code["mode"] == FEATURE
-    code["source"][reads] = used.searchsorted(code["source"][reads])
-    return Programs(code)
-
-
-def _settle(form: Form, bids: np.ndarray) -> Auctions:
-    return _add_up(form, bids) if isinstance(form, Stack) else _descend(form, bids)
+def _settle(form: Form, bids: np.ndarray, added: np.ndarray | None) -> Auctions:
+    return _add_up(form, bids, added) if isinstance(form, Stack) else _descend(form, bids)
 
 
 def _contest(teams: Teams, bids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -98,13 +113,15 @@ def _contest(teams: Teams, bids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np
     return leads, best, second
 
 
-def _add_up(form: Stack, bids: np.ndarray) -> Auctions:
+def _add_up(form: Stack, bids: np.ndarray, added: np.ndarray | None) -> Auctions:
     leads, best, second = _contest(form.teams, bids)
     scales = form.scales[:, None]
     votes = best.clip(-BID_LIMIT, BID_LIMIT, out=best)
     votes *= scales
     totals = [votes[form.outputs == output].sum(axis=0) for output in range(len(form.offsets))]
     scores = form.offsets[:, None] + totals
+    if added is not None:
+        scores += added
     choices = scores.argmax(axis=0)
     if len(scores) > 1:
         margins = np.diff(np.sort(scores, axis=0)[-2:], axis=0)[0]

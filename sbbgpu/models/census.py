@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -19,6 +20,7 @@ QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 MAX_ROWS = 8192
 _MIN_ROWS = 512
 _BUDGET = 1 << 22  # bids, over all the models of a front
+_MIX = np.uint64(0x9E3779B97F4A7C15)  # odd, and spreads a word's bits
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly, and follow no period in the rows
 
 
@@ -56,7 +58,7 @@ class Census:
     coverage: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))
 
     def tally(self, form: Form) -> Tally | None:
-        tally = self.tallies.get(_fingerprint(form))
+        tally = self.tallies.get(_fingerprint(form, _contents(form)))
         return tally if tally and len(tally.wins) == len(form.teams.members) else None
 
     def to_json(self) -> dict[str, Any]:
@@ -93,12 +95,14 @@ def take_census(
     the roots of `population`, or else of `forms`.
     """
     size = max(_MIN_ROWS, _BUDGET // (1 + sum(len(form.teams.members) for form in forms)))
-    rows = spread_rows(X.shape[0], min(size, MAX_ROWS))
+    has_trees = any(isinstance(form, Stack) and form.trees for form in forms)
+    rows = spread_rows(X.shape[0], _MIN_ROWS if has_trees else min(size, MAX_ROWS))
     bidding = Bidding(features, [*forms, *filter(None, [population])], X[rows])
-    tallies, choices = {}, []
+    tallies, choices, sums = {}, [], _TreeSums(bidding)
     for form in forms:
-        auctions = bidding.hold(form)
-        tallies[_fingerprint(form)] = Tally.of(form, [auctions])
+        contents = _contents(form)
+        auctions = bidding.hold(form, sums.of(cast(Stack, form), contents) if contents else None)
+        tallies[_fingerprint(form, contents)] = Tally.of(form, [auctions])
         choices.append(auctions.choices)
     if population:
         programs, roots = bidding.renumber(population.programs), population.roots
@@ -108,6 +112,25 @@ def take_census(
     if labels is not None:
         outcomes = np.equal(choices, labels[rows])
     return Census(tallies) if outcomes is None else Census(tallies, cumulative_coverage(outcomes))
+
+
+class _TreeSums:
+    """What stacks' trees add to the scores. A stack goes on from an earlier one that it extends."""
+
+    def __init__(self, bidding: Bidding) -> None:
+        self._bidding = bidding
+        self._done: list[tuple[list[bytes], int, np.ndarray]] = []  # contents, trees and sums
+
+    def of(self, stack: Stack, contents: list[bytes]) -> np.ndarray:
+        first = 0
+        sums = np.zeros((len(stack.offsets), self._bidding.evaluator.n_points), np.float32)
+        for earlier, n_trees, earlier_sums in reversed(self._done):
+            if all(map(bytes.startswith, contents, earlier)):
+                first, sums = n_trees, earlier_sums.copy()
+                break
+        self._bidding.add(stack.trees[first:], sums)
+        self._done.append((contents, len(stack.trees), sums))
+        return sums
 
 
 def cumulative_coverage(outcomes: np.ndarray) -> np.ndarray:
@@ -126,10 +149,26 @@ def spread_rows(n_rows: int, count: int) -> np.ndarray:
     return edges[:-1] + (np.arange(count) * _GOLDEN % 1 * np.diff(edges)).astype(np.intp)
 
 
-def _fingerprint(form: Form) -> str:
+def _contents(form: Form) -> list[bytes]:
+    """Its trees, if any, whatever their programs' order and padding, which a file does not keep."""
+    if not isinstance(form, Stack) or not (trees := form.trees):
+        return []
+    code = trees.programs.code
+    hashes = (is_real := code["op"] != 0).cumsum(axis=1, dtype=np.uint64)  # from their places
+    for name in ("op", "dest", "mode", "source"):
+        hashes = (hashes + code[name]) * _MIX
+    hashes = (hashes + code["constant"].view("<u4")) * _MIX
+    programs = ((hashes ^ hashes >> 32) * _MIX >> 32).sum(axis=1, where=is_real).astype("<u4")
+    leaves, used, thresholds, _ = trees.splits.view("<u4").reshape(-1, 4).T
+    splits = programs.take(used) + thresholds + leaves * 0x9E3779B1
+    return [array.tobytes() for array in (trees.outputs, trees.sizes, trees.actions, splits)]
+
+
+def _fingerprint(form: Form, contents: list[bytes]) -> str:
     code = form.programs.code
     rest = (form.scales, form.outputs, form.offsets) if isinstance(form, Stack) else (form.actions,)
-    numbers = np.concatenate([form.teams.members, form.teams.sizes, *rest]).astype("<f8")
+    checksums = list(map(zlib.crc32, contents))
+    numbers = np.concatenate([form.teams.members, form.teams.sizes, *rest, checksums]).astype("<f8")
     return hashlib.sha256(code[code["op"] != 0].tobytes() + numbers.tobytes()).hexdigest()[:16]
 
 
