@@ -45,7 +45,7 @@ def _read(model: Any, file: Path | None, labels: bool) -> tuple[Any, Any]:
 @model_arguments
 @click.argument("file", type=INPUT, required=False)
 @click.option("--row", type=int, help="Show who bid what on this row of FILE, counted from 0.")
-@click.option("--top", type=int, help="List only so many teams; 0 gives only the summary.")
+@click.option("--top", type=int, help="List so many teams or levels; 0 gives only the summary.")
 @click.option("--digits", type=int, default=4, show_default=True, help="Significant digits.")
 @click.option(
     "--format",

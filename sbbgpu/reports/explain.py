@@ -1,30 +1,33 @@
 """A model as text, and one row's auctions."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
-from sbbgpu.models.auctions import Auctions, hold_auctions
+from sbbgpu.models.auctions import Auctions, Bidding, hold_auctions
+from sbbgpu.reports.deep import Tree
 from sbbgpu.reports.layout import block_lines, key_lines, table
-from sbbgpu.reports.listing import Listing, basis, percent, rule
+from sbbgpu.reports.listing import Block, Branch, Listing, basis, counted, percent, rule
 from sbbgpu.reports.notation import Notation
 from sbbgpu.reports.reading import Bidder, Reading, Team
 
 _LARGE = 24  # bidders, above which a summary comes first
 _N_LISTED = 10  # columns in a summary, or teams for a row
+_N_PATHS = 5  # levels for a row, if there are trees
 
 
 def explain_model(reading: Reading, notation: Notation, top: int | None) -> str:
-    form, listing = reading.form, Listing(reading, notation)
+    deep, listing = reading.deep, Listing(reading, notation)
     lines = [
-        f"Levels: {form.n_levels}. Bidders: {len(reading.bidders)}. "
-        f"Instructions: {form.n_instructions}. "
-        f"Columns used: {len(reading.readers)} of {len(reading.columns.names)}.",
-        rule(reading),
-        basis(reading),
+        f"Levels: {reading.form.n_levels}. Bidders: {len(reading.all_bidders)}. "
+        f"Instructions: {reading.model.n_instructions}. "
+        f"Columns used: {len(reading.readers)} of {len(reading.columns.names)}."
+        + (f"\nTrees: {len(deep)}. Teams in them: {len(deep.trees.splits)}." if deep else ""),
+        *filter(None, [rule(reading), basis(reading)]),
     ]
-    if len(reading.bidders) > _LARGE or top == 0:
+    if len(reading.bidders) > _LARGE or top == 0 or deep:
         lines += _summary(reading, notation)
     for heading, blocks in listing.sections(top):
         if heading:
@@ -34,7 +37,9 @@ def explain_model(reading: Reading, notation: Notation, top: int | None) -> str:
             lines += (
                 block_lines(block, notes, "  ") if heading else ["", *block_lines(block, notes)]
             )
-    if top:
+    if listing.omitted:
+        lines += ["", *listing.omitted]
+    elif top and not deep:
         lines += _hidden(len(reading.teams) - top)
     return "\n".join(lines + key_lines(listing.key()))
 
@@ -51,24 +56,28 @@ def _summary(reading: Reading, notation: Notation) -> list[str]:
         lines.append(f"  and {len(reading.importances) - _N_LISTED:,} more")
     if reading.kind != "regressor":
         counts = Counter(bidder.action for bidder in reading.bidders)
-        rows = [["action", "bidders", "chosen" if reading.tally else ""]]
+        if reading.deep:
+            counts = Counter(level.output for level in reading.levels)
+        rows = [
+            ["action", "levels" if reading.deep else "bidders", "chosen" if reading.tally else ""]
+        ]
         for action in range(len(reading.names)):
             share = percent(reading.share_of(action))
             rows.append([reading.action(action), str(counts[action]), share])
         lines += ["", *table(rows)]
-    if reading.is_stack:
+    if reading.is_stack and not reading.deep:
         rows = [["strongest bidders", "for", "share of gain"]]
         for team in reading.by_weight[:5]:
             numbers = ", ".join(f"#{bidder.number}" for bidder in team.bidders)
             place = f"{reading.action(team.output)}, level {team.level}"
             rows.append([numbers, place, percent(team.weight)])
         lines += ["", *table(rows)]
-    size = reading.form.n_instructions
-    front = [point for point in reading.subject.front if point.stack.n_instructions <= size]
+    size = reading.model.n_instructions
+    front = [point for point in reading.subject.front if point.size <= size]
     if len(front) > 1:
         step = max(1, len(front) // 5)
         points = front[(len(front) - 1) % step :: step]  # ending with this model
-        rows = [[str(point.stack.n_instructions), f"{point.score:.3f}"] for point in points]
+        rows = [[str(point.size), f"{point.score:.3f}"] for point in points]
         hint = "  Smaller models read more easily; select(n) or --max-instructions n picks one:"
         lines += ["", hint, *table([["instructions", "validation score"], *rows])]
     return lines
@@ -78,36 +87,77 @@ def explain_row(reading: Reading, notation: Notation, top: int | None) -> str:
     """`reading` is of a single row."""
     auctions = next(hold_auctions(reading.model.features, reading.form, reading.rows))
     result, listing = reading.model.run(reading.rows, "cpu", 1)[:, 0], Listing(reading, notation)
+    levels: list[Team | Tree]
     if reading.is_stack:
         scores = reading.center + reading.spread * result.astype(float)
-        choice = int(scores.argmax())
-        teams = sorted(reading.teams, key=lambda team: -abs(_vote(team, auctions)))
-        if top is None and not reading.is_auction and len(reading.bidders) > _LARGE:
+        choice, paths = int(scores.argmax()), _paths(reading)
+
+        def effect(level: Team | Tree) -> float:
+            if isinstance(level, Tree):
+                return reading.deep.action(paths[level][-1])
+            return _vote(level, auctions)
+
+        levels = sorted(reading.levels, key=lambda level: -abs(effect(level)))
+        if top is None and reading.deep:
+            top = _N_PATHS
+        elif top is None and not reading.is_auction and len(reading.bidders) > _LARGE:
             top = _N_LISTED
+        shown = sorted(levels[:top], key=lambda level: (level.output, level.level))
     else:
         choice = result[0]
-        teams = [t for t in reading.teams if any(auctions.wins[b.seat, 0] for b in t.bidders)]
-    shown = sorted(teams[:top], key=lambda team: team.number)
+        levels = [t for t in reading.teams if any(auctions.wins[b.seat, 0] for b in t.bidders)]
+        shown = levels[:top]
+    hidden = levels[len(shown) :]
 
     verdict = f"{'Action' if reading.kind == 'policy' else 'Predicted'}: {reading.action(choice)}"
     if reading.kind == "regressor":
         verdict += f" = {listing.score(scores[0])}"
-    lines = [
-        verdict,
-        rule(reading),
-        "Each bidder is shown with its bid, and a star marks a winner.",
-    ]
-    lines += ["", "Row", *table(_values(reading, notation, shown))]
+    lines, body, columns = [verdict, rule(reading)], [], set()
+    if reading.teams or not reading.deep:
+        lines.append("Each bidder is shown with its bid, and a star marks a winner.")
+    for level in shown:
+        if isinstance(level, Tree):
+            body += ["", *_path(listing, level, paths[level])]
+            columns.update(reading.deep.columns(paths[level][:-1]))
+        else:
+            body += ["", *_auction(listing, level, auctions)]
+            columns.update(column for bidder in level.bidders for column in bidder.columns)
+    lines += ["", "Row", *table(_values(reading, notation, columns))]
     if reading.is_stack:
         lines += ["", "Scores", *table(_scores(listing, scores))]
-    for team in shown:
-        lines += ["", *_auction(listing, team, auctions)]
-    lines += _hidden(len(teams) - len(shown))
+    lines += body
+    if reading.deep and hidden:
+        sums = np.bincount([level.output for level in hidden], list(map(effect, hidden)))
+        rows = [[reading.action(o), notation.figure(x)] for o, x in enumerate(sums.tolist()) if x]
+        lines += [
+            "",
+            f"Not shown: {counted(len(hidden), 'lesser level')}, adding in all",
+            *table(rows),
+        ]
+    else:
+        lines += _hidden(len(hidden))
     return "\n".join(lines + key_lines(listing.key(reading.rows[0])))
 
 
-def _values(reading: Reading, notation: Notation, teams: list[Team]) -> Iterator[list[str]]:
-    for column in sorted({c for team in teams for bidder in team.bidders for c in bidder.columns}):
+def _paths(reading: Reading) -> dict[Tree, list[int]]:
+    deep = reading.deep
+    bids = Bidding(reading.model.features, [reading.form], reading.rows).bids(deep.trees.programs)
+    return {tree: deep.path(tree, bids[:, 0]) for tree in deep.levels}
+
+
+def _path(listing: Listing, tree: Tree, path: list[int]) -> Iterator[str]:
+    reading, branches = listing.reading, []
+    for split, following in itertools.pairwise(path):
+        condition, yes, _ = reading.deep.fork(split)
+        word = "yes  " if following == yes else "no   "
+        branches.append(Branch(0, word, *listing.condition(condition)))
+    value = listing.notation.figure(reading.deep.action(path[-1]))
+    heading = f"Level {tree.level}, a tree: adds {value} to {reading.action(tree.output)}"
+    return block_lines(Block(heading, [], branches), [])
+
+
+def _values(reading: Reading, notation: Notation, columns: set[int]) -> Iterator[list[str]]:
+    for column in sorted(columns):
         value, names = reading.rows[0, column], reading.columns.categories.get(column)
         if np.isnan(value):
             shown = "missing"

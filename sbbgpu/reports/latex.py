@@ -63,8 +63,12 @@ def to_latex(reading: Reading, digits: int, top: int | None) -> str:
     latex = Latex(reading.columns, int(digits), reading.names)
     listing = Listing(reading, latex)
     body = " \\\\\n".join(_lines(listing, latex, top))
-    comments = key(reading, listing.shown, reading.notation(digits))
+    comments = key(reading, listing.shown, reading.notation(digits), None, listing.is_brief)
     return "\n".join([r"\begin{align*}", body, r"\end{align*}", *(f"% {x}" for x in comments)])
+
+
+def _where(parts: list[tuple[str, str]]) -> Iterator[str]:
+    return (rf"\text{{where }} {name} &= {part}" for name, part in parts)
 
 
 def _lines(listing: Listing, latex: Latex, top: int | None) -> Iterator[str]:
@@ -76,6 +80,11 @@ def _lines(listing: Listing, latex: Latex, top: int | None) -> Iterator[str]:
             for entry in block.entries:
                 action = rf" \quad \to {latex.text(entry.action)}" if entry.action else ""
                 yield f"b_{{{entry.bidder.number}}} &= {entry.formula}{action}"
-                yield from (rf"\text{{where }} {name} &= {part}" for name, part in entry.parts)
+                yield from _where(entry.parts)
+            for depth, word, condition, parts, outcome in block.branches:
+                start = rf"& \hspace{{{depth + 1}em}} {latex.text(word)}"
+                yield f"{start} {condition} {latex.text(outcome)}"
+                yield from _where(parts)
+    yield from ("& " + latex.text(sentence) for sentence in listing.omitted)
     for (column, codes), name in latex.sets.items():
         yield f"{name} &= {latex.categories(column, codes)}"

@@ -19,17 +19,23 @@ def table(rows: Iterable[Sequence[str]]) -> list[str]:
 
 
 def block_lines(block: Block, notes: list[str], indent: str = "") -> Iterator[str]:
-    """Each bidder's number, note, action if any, and formula."""
+    """Each bidder's number, note, action if any, and formula; or a tree's branches."""
     yield indent + block.heading
     rows = []
     for entry, note in zip(block.entries, notes, strict=True):
         action = [f"{entry.action}:"] if entry.action else []
         rows.append([f"#{entry.bidder.number}".ljust(3), note, *action, "|"])  # keeps the padding
     for entry, row in zip(block.entries, table(rows), strict=True):
-        start = indent + row.removesuffix("|")
-        yield from _wrap(start, entry.formula, _IN_FORMULA)
-        for name, part in entry.parts:
-            yield from _wrap(" " * len(start) + f"where {name} = ", part, _IN_FORMULA)
+        yield from _formula_lines(indent + row.removesuffix("|"), entry.formula, entry.parts)
+    for branch in block.branches:
+        start = indent + "  " * (branch.depth + 1) + branch.word
+        yield from _formula_lines(start, f"{branch.condition}{branch.outcome}", branch.parts)
+
+
+def _formula_lines(start: str, formula: str, parts: list[tuple[str, str]]) -> Iterator[str]:
+    yield from _wrap(start, formula, _IN_FORMULA)
+    for name, part in parts:
+        yield from _wrap(" " * len(start) + f"where {name} = ", part, _IN_FORMULA)
 
 
 def key_lines(key: list[str]) -> list[str]:

@@ -52,8 +52,11 @@ class Notation:
         self.columns, self.digits, self.classes = columns, digits, classes
         self.sets: dict[tuple[int, tuple[int, ...]], str] = {}
 
-    def write(self, root: Node) -> tuple[str, list[tuple[str, str]]]:
-        """The formula, and the definitions of its named parts, each in terms of earlier ones."""
+    def write(self, root: Node, is_bare: bool = False) -> tuple[str, list[tuple[str, str]]]:
+        """The formula, and the definitions of its named parts, each in terms of earlier ones.
+
+        A condition that `is_bare` has no brackets.
+        """
         nodes, uses = walk(root)
         digits = self.digits
         for node in nodes:
@@ -73,7 +76,7 @@ class Notation:
                 parts.append((self.forms["part"].format(len(parts) + 1), text))
                 text, binding = parts[-1][0], ATOM
             written[node] = text, binding
-        return self.operand(root, written, SUM), parts
+        return written[root][0] if is_bare else self.operand(root, written, SUM), parts
 
     def column(self, index: int) -> str:
         name = self.columns.names[index]

@@ -12,12 +12,13 @@ from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
 from sbbgpu.reports import plots, tree
-from sbbgpu.reports.listing import Listing, basis, percent, rule
+from sbbgpu.reports.listing import Excerpt, Listing, basis, percent, rule
 from sbbgpu.reports.notation import printable
 from sbbgpu.reports.reading import Reading
 from sbbgpu.reports.style import Unavailable
 
 _N_OPEN = 60  # bidders, above which the formulas start folded
+_EXCERPT = Excerpt(n_programs=25, n_levels=10, n_splits=15, whole=300)
 _STYLE = {"svg.fonttype": "none", "font.size": 9.5, "axes.titlelocation": "left"}
 _STYLE |= {"axes.titley": 1.0}  # spares a search for what the title must clear
 
@@ -29,7 +30,7 @@ def render(reading: Reading) -> str:
             figures[name] = _svg(name, reading)
         except Unavailable as reason:
             absences[name] = f"Not shown: {reason}."
-    listing = Listing(reading, reading.notation(4))
+    listing = Listing(reading, reading.notation(4), _EXCERPT)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"percent": percent, "absence": absences.get}
     template = resources.files("sbbgpu.reports").joinpath("page.html").read_text("utf-8")
@@ -43,8 +44,10 @@ def render(reading: Reading) -> str:
         rule=rule(reading),
         basis=basis(reading),
         sections=listing.sections(),
+        omitted=listing.omitted,
         key=listing.key(),
-        is_open=len(reading.bidders) <= _N_OPEN,
+        is_open=len(reading.bidders) <= _N_OPEN and not reading.deep,
+        is_first_open=bool(reading.deep),
     )
 
 
@@ -62,11 +65,13 @@ def _svg(name: str, reading: Reading) -> str:
 
 def _facts(reading: Reading) -> dict[str, str]:
     facts = {
-        "instructions": f"{reading.form.n_instructions:,}",
-        "bidders": f"{len(reading.bidders):,}",
+        "instructions": f"{reading.model.n_instructions:,}",
+        "bidders": f"{len(reading.all_bidders):,}",
         "level" if reading.form.n_levels == 1 else "levels": f"{reading.form.n_levels:,}",
         "columns used": f"{len(reading.readers):,} of {len(reading.columns.names):,}",
     }
+    if deep := reading.deep:
+        facts |= {"trees": f"{len(deep):,}", "teams in trees": f"{len(deep.trees.splits):,}"}
     if reading.targets is None:
         scores = [p.score for p in reading.subject.front if p.stack is reading.form]
         return facts | {plots.score_name(reading): f"{score:.3f}" for score in scores}
@@ -86,7 +91,7 @@ def _facts(reading: Reading) -> dict[str, str]:
 
 
 def _captions(reading: Reading) -> dict[str, str]:
-    bidders, readers = reading.bidders, reading.readers
+    bidders, readers = reading.all_bidders, reading.readers
     n_instructions = sum(bidder.n_instructions for bidder in bidders) / max(1, len(bidders))
     n_columns = readers.total() / max(1, len(bidders))
     has_widths = reading.tally and not tree.is_grid(reading)
@@ -95,6 +100,7 @@ def _captions(reading: Reading) -> dict[str, str]:
         margin = "The top team's two highest bids, after the sigmoid, by the action taken."
     elif reading.kind == "regressor":
         margin = "The two best bids, averaged over the levels with rivals."
+        margin += " Trees are left out." if reading.deep else ""
     else:
         margin = "The two highest scores, by the class predicted."
     return {

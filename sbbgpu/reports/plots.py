@@ -42,10 +42,10 @@ def front(ax: Axes, reading: Reading) -> None:
     }
     for label, (tint, marker, own) in kinds.items():
         if own:
-            sizes, scores = [p.stack.n_instructions for p in own], [p.score for p in own]
+            sizes, scores = [p.size for p in own], [p.score for p in own]
             size = 15 if marker == "*" else 4
             ax.plot(sizes, scores, marker=marker, ms=size, lw=1, color=tint, label=label)
-    largest = max(p.stack.n_instructions for p in points)
+    largest = max(p.size for p in points)
     if largest > 200:
         ax.set_xscale("symlog", linthresh=10, linscale=0.5)
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
@@ -89,19 +89,19 @@ def importances(ax: Axes, reading: Reading) -> None:
 
 
 def instructions(ax: Axes, reading: Reading) -> None:
-    _histogram(ax, [bidder.n_instructions for bidder in reading.bidders])
+    _histogram(ax, [bidder.n_instructions for bidder in reading.all_bidders])
     ax.set(xlabel="effective instructions", title="Instructions per bidder")
 
 
 def features(ax: Axes, reading: Reading) -> None:
-    _histogram(ax, [len(bidder.columns) for bidder in reading.bidders])
+    _histogram(ax, [len(bidder.columns) for bidder in reading.all_bidders])
     ax.set(xlabel="distinct columns read", title="Features per bidder")
 
 
 def overlap(ax: Axes, reading: Reading) -> None:
     columns = _top_columns(reading)
     _column_ticks(ax, reading, columns)
-    if len(reading.bidders) > _MAX_BARS:
+    if len(reading.bidders) > _MAX_BARS or reading.deep:
         ax.barh(range(len(columns)), [reading.readers[c] for c in columns], color=BLUE)
         ax.set_xlabel("bidders that read it")
     else:
@@ -115,6 +115,8 @@ def overlap(ax: Axes, reading: Reading) -> None:
 
 
 def wins(ax: Axes, reading: Reading) -> None:
+    if reading.deep and not reading.bidders:
+        raise Unavailable("all this model's levels are trees, in which wins are not counted")
     _tally(reading)
     shares = [bidder.share or 0.0 for bidder in reading.bidders]
     if len(reading.bidders) <= _MAX_BARS:
@@ -127,13 +129,14 @@ def wins(ax: Axes, reading: Reading) -> None:
         ax.hist(shares, 20, range=(0, 1), color=BLUE)
         ax.xaxis.set_major_formatter(PercentFormatter(1))
         ax.set(xlabel="share of rows won", ylabel="bidders")
-    ax.set_title("Shares of wins")
+    ax.set_title("Shares of wins, outside the trees" if reading.deep else "Shares of wins")
 
 
 def margins(ax: Axes, reading: Reading) -> None:
     tally = _tally(reading)
     if reading.kind == "regressor" and len(reading.bidders) == len(reading.teams):
-        raise Unavailable("no bidder has a rival, so there are no bid margins")
+        which = "no bidder outside the trees" if reading.deep else "no bidder"
+        raise Unavailable(f"{which} has a rival, so there are no bid margins")
     actions = np.flatnonzero(tally.chosen)[:_MAX_CLASSES].tolist()
     quantiles = tally.margins[:_MAX_CLASSES] * reading.spread
     places, tints = range(len(actions)), [colour(action) for action in actions]
@@ -207,7 +210,7 @@ def score_name(reading: Reading) -> str:
 
 
 def _tally(reading: Reading) -> Tally:
-    if not reading.bidders:
+    if not reading.levels:
         raise Unavailable("this model has no bidders")
     if not reading.tally:
         raise Unavailable("wins and margins need rows, because the model keeps no counts")

@@ -15,7 +15,7 @@ from sbbgpu.extras import require
 from sbbgpu.models.census import Census
 from sbbgpu.reports.explain import explain_model, explain_row
 from sbbgpu.reports.latex import to_latex
-from sbbgpu.reports.listing import Listing
+from sbbgpu.reports.listing import Entry, Listing
 from sbbgpu.reports.reading import Reading
 from sbbgpu.reports.subject import Subject
 from sbbgpu.tables.columns import Columns, as_frame
@@ -45,7 +45,8 @@ class Readable:
         row : int
             The position in `X` of the one row to explain.
         top : int
-            List only so many teams, those that matter most. 0 gives only the summary.
+            List only so many teams or levels, those that matter most. 0 gives only the summary.
+            Without it, a large model with trees shows only the top of its strongest levels.
         digits : int
             Significant digits. A number gets more where its column needs them.
         """
@@ -59,12 +60,15 @@ class Readable:
         return explain(reading, reading.notation(digits), top)
 
     def bidders(self, X: Any = None, *, digits: int = 4) -> pd.DataFrame:
-        """The bidders of `explain` as a data frame, indexed by their numbers."""
+        """The bidders of `explain` as a data frame, indexed by their numbers.
+
+        Each distinct program of the trees has one row, with its `n_teams` and its share of `gain`.
+        """
         _check_options(digits)
         reading = Reading(self._subject(), X)
-        listing, records = Listing(reading, reading.notation(digits)), {}
+        listing, records = Listing(reading, reading.notation(digits)), dict[int, tuple]()
         for team in reading.teams:
-            for bidder, _, formula, parts in listing.block(team).entries:
+            for bidder, entry in zip(team.bidders, listing.block(team).entries, strict=True):
                 action = bidder.action
                 records[bidder.number] = (
                     team.number,
@@ -73,10 +77,22 @@ class Readable:
                     np.nan if bidder.share is None else bidder.share,
                     bidder.n_instructions,
                     [reading.columns.names[column] for column in bidder.columns],
-                    formula + "".join(f"; {name} = {part}" for name, part in parts),
+                    _one_line(entry),
                 )
         fields = ["team", "level", "action", "share", "n_instructions", "columns", "formula"]
-        return pd.DataFrame.from_dict(records, "index", columns=fields).rename_axis("bidder")
+        for program in reading.deep.bidders:
+            columns = [reading.columns.names[column] for column in program.columns]
+            facts = program.n_instructions, columns, _one_line(listing.entry(program))
+            records[program.number] = (None, None, None, np.nan, *facts)
+        frame = pd.DataFrame.from_dict(records, "index", columns=fields).rename_axis("bidder")
+        if reading.deep:
+            extra = {b.number: (b.n_teams, b.share) for b in reading.deep.bidders}
+            frame = frame.join(pd.DataFrame.from_dict(extra, "index", columns=["n_teams", "gain"]))
+            frame["action"] = pd.Series(
+                {n: record[2] for n, record in records.items()}, dtype=object
+            )
+            frame = frame.astype(dict.fromkeys(["team", "level", "n_teams"], "Int64"))
+        return frame
 
     def to_latex(self, *, top: int | None = None, digits: int = 4) -> str:
         """The formulas of `explain` as an `align*` environment, for amsmath."""
@@ -90,6 +106,7 @@ class Readable:
         The thesis preset and a policy give a dict of each bid, by the bidder's number.
         With `protected=False`, functions are SymPy's own, which it can differentiate and simplify,
         but which differ from the model's where they are undefined or overflow.
+        Raises ValueError if the trees have over 50,000 instructions; `select` gives smaller models.
         """
         require("sympy", "the SymPy form")
         from sbbgpu.reports.symbolic import to_sympy
@@ -121,6 +138,10 @@ def check_output(path: AnyPath) -> None:
     check_writable(path)
     if h5py.is_hdf5(path):
         raise FileExistsError(f"writing {path} would overwrite a saved model or other HDF5 data")
+
+
+def _one_line(entry: Entry) -> str:
+    return entry.formula + "".join(f"; {name} = {part}" for name, part in entry.parts)
 
 
 def _check_options(digits: Any, top: Any = None) -> None:

@@ -13,9 +13,9 @@ import pandas as pd
 from sbbgpu.models.auctions import hold_auctions, is_one_auction
 from sbbgpu.models.census import Tally
 from sbbgpu.programs.arithmetic import BID_LIMIT
-from sbbgpu.programs.encoding import FEATURE
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.stack import Stack
+from sbbgpu.reports.deep import DeepLevels, Tree, TreeBidder, columns_read
 from sbbgpu.reports.formulas import Formulas
 from sbbgpu.reports.nodes import Node
 from sbbgpu.reports.notation import Notation, printable
@@ -78,6 +78,7 @@ class Reading:
         offsets = self.form.offsets.tolist() if isinstance(self.form, Stack) else []
         self.starts = [self.center + self.spread * offset for offset in offsets]
         self._formulas = Formulas(self.model.features, self.columns, expand)
+        self.deep = DeepLevels(self.model, self._formulas, self.spread)
 
     def _check_targets(self, y: Any) -> np.ndarray:
         y = y.read(0, len(y)) if isinstance(y, Rows) else y
@@ -99,17 +100,17 @@ class Reading:
 
     @cached_property
     def teams(self) -> list[Team]:
-        """A stack's by output and then level; a hierarchy's from the root down."""
+        """A stack's voters by output and then level; a hierarchy's teams from the root down."""
         form = self.form
         if isinstance(form, Stack):
             levels, gains = form.levels + 1, form.gains.clip(0).astype(float)
-            order, weights = np.lexsort((levels, form.outputs)), gains / (gains.sum() or 1)
+            order, weights = np.lexsort((levels, form.outputs)), gains / self.deep.total_gain
             actions = np.repeat(form.outputs, form.teams.sizes)
         else:
             levels, actions = _depths(form), form.actions[form.teams.members]
             order = np.lexsort((-np.arange(len(levels)), -levels))
         starts, members = form.teams.starts.tolist(), form.teams.members.tolist()
-        lengths, columns = form.programs.lengths.tolist(), self._columns_read()
+        lengths, columns = form.programs.lengths.tolist(), columns_read(self.model, form.programs)
         shares = (self.tally.wins / self.tally.n_rows).tolist() if self.tally else None
         teams, n_bidders = [], 0
         for number, index in enumerate(order.tolist(), 1):
@@ -127,13 +128,6 @@ class Reading:
             teams.append(Team(number, index, int(levels[index]), bidders, weight, scale, shift))
         return teams
 
-    def _columns_read(self) -> list[list[int]]:
-        """By each program."""
-        code, column_of = self.form.programs.code, self.model.features.specs["column"]
-        reads = (code["op"] != 0) & (code["mode"] == FEATURE)
-        rows = zip(code["source"], reads, strict=True)
-        return [sorted(set(column_of[sources[own]].tolist())) for sources, own in rows]
-
     @cached_property
     def by_weight(self) -> list[Team]:
         """Heaviest first."""
@@ -142,6 +136,15 @@ class Reading:
     @cached_property
     def bidders(self) -> list[Bidder]:
         return [bidder for team in self.teams for bidder in team.bidders]
+
+    @cached_property
+    def levels(self) -> list[Team | Tree]:
+        """A stack's voters and trees."""
+        return [*self.teams, *self.deep.levels]
+
+    @cached_property
+    def all_bidders(self) -> list[Bidder | TreeBidder]:
+        return [*self.bidders, *self.deep.bidders]
 
     @cached_property
     def team_of(self) -> dict[int, Team]:
@@ -202,7 +205,7 @@ class Reading:
     @cached_property
     def readers(self) -> Counter[int]:
         """How many bidders read each column."""
-        return Counter(column for bidder in self.bidders for column in bidder.columns)
+        return Counter(column for bidder in self.all_bidders for column in bidder.columns)
 
     @cached_property
     def importances(self) -> list[tuple[int, float]]:

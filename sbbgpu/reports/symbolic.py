@@ -1,6 +1,6 @@
 """A model as SymPy expressions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import sympy
@@ -14,6 +14,7 @@ from sbbgpu.reports.reading import Reading, Team
 
 _DIGITS = 9
 _MAX_SIZE = 20_000  # nodes of one bid, with each reuse written out, as SymPy's own functions do
+_MAX_DEEP = 50_000  # instructions in trees, which take SymPy some seconds
 
 
 def _opaque(name: str, compute: Callable[..., Any]) -> Any:
@@ -47,6 +48,12 @@ _PROTECTED = _PLAIN | {
 
 def to_sympy(reading: Reading, protected: bool) -> Any:
     """See `Readable.to_sympy`."""
+    if reading.deep.trees.n_instructions > _MAX_DEEP:
+        raise ValueError(
+            f"this model's trees have {reading.deep.trees.n_instructions:,} instructions, and the "
+            f"SymPy form takes up to {_MAX_DEEP:,}; select({_MAX_DEEP}) or "
+            f"--max-instructions {_MAX_DEEP} picks a smaller model"
+        )
     converter = _Converter(reading, _PROTECTED if protected else _PLAIN)
     with distribute(False):  # or a scale would be copied into each of a sum's terms
         if not reading.is_stack:
@@ -56,6 +63,8 @@ def to_sympy(reading: Reading, protected: bool) -> Any:
         for output, name in enumerate(reading.names):
             votes = [converter.vote(team) for team in reading.teams_for[output]]
             start = 0.0 if reading.is_auction and votes else reading.starts[output]
+            roots = [tree.root for tree in reading.deep.levels if tree.output == output]
+            votes += [leaf for root in roots for leaf in converter.leaves(root)]
             scores[name] = sympy.Add(_number(start), *votes)
     return scores[reading.names[0]] if reading.kind == "regressor" else scores
 
@@ -83,6 +92,16 @@ class _Converter:
             return best
         low, high = (_number(rounded(limit, _DIGITS)) for limit in team.limits)
         return functions["max"](functions["min"](best, high), low)
+
+    def leaves(self, link: int, *path: Any) -> Iterator[Any]:
+        """Each action below a split, times the conditions that lead to it."""
+        if link < 0:
+            yield sympy.Mul(_number(self._reading.deep.action(link)), *path)
+            return
+        condition, yes, no = self._reading.deep.fork(link)
+        holds = self._expression(condition)
+        yield from self.leaves(yes, *path, holds)
+        yield from self.leaves(no, *path, 1 - holds)
 
     def _expression(self, root: Node) -> Any:
         done, sizes = self._done, self._sizes

@@ -31,7 +31,7 @@ def height(reading: Reading) -> float:
 
 
 def tree(ax: Axes, reading: Reading) -> None:
-    if not reading.teams:
+    if not reading.levels:
         raise Unavailable("this model has no bidders")
     if is_grid(reading):
         _grid(ax, reading)
@@ -54,7 +54,7 @@ def tree(ax: Axes, reading: Reading) -> None:
 
 
 def is_grid(reading: Reading) -> bool:
-    return reading.is_stack and len(reading.bidders) > _MAX_BIDDERS
+    return reading.is_stack and (len(reading.bidders) > _MAX_BIDDERS or bool(reading.deep))
 
 
 def _graph(reading: Reading) -> _Graph:
@@ -95,8 +95,8 @@ def _arrange(boxes: dict[Any, Any], links: list[Any]) -> dict[Any, np.ndarray]:
 
 def _grid(ax: Axes, reading: Reading) -> None:
     gains = np.full((len(reading.names), reading.form.n_levels), np.nan)
-    for team in reading.teams:
-        gains[team.output, team.level - 1] = team.weight
+    for level in reading.levels:
+        gains[level.output, level.level - 1] = level.weight
     extent = (0.5, gains.shape[1] + 0.5, len(gains) - 0.5, -0.5)
     norm = PowerNorm(0.4, vmin=0)
     image = ax.imshow(gains, "YlGnBu", norm, aspect="auto", interpolation="none", extent=extent)
@@ -104,4 +104,5 @@ def _grid(ax: Axes, reading: Reading) -> None:
     if len(gains) <= _MAX_LABELS:
         ax.set_yticks(range(len(gains)), [plain(reading.action(o)) for o in range(len(gains))])
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(xlabel="level", title="The teams, by what each gained in training")
+    noun = "levels" if reading.deep else "teams"
+    ax.set(xlabel="level", title=f"The {noun}, by what each gained in training")

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
@@ -19,11 +20,17 @@ STEPS = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: 
 TESTS = {ast.Gt: np.greater, ast.Lt: np.less, ast.Eq: np.equal, ast.NotEq: np.not_equal}
 
 
+def whole(model, digits=4):
+    """The text with every level, which one with trees gives only on request."""
+    has_trees = getattr(model.model_.form, "trees", None)
+    return model.explain(top=10**9 if has_trees else None, digits=digits)
+
+
 def unwrapped(text):
     """One line per bidder, named part and entry of the key."""
     body, _, key = text.partition("\nKey\n")
     body = re.sub(r"\n\nSummary\n.*?(?=\n\n\S)", "", body, flags=re.DOTALL)
-    body = re.sub(r"\n {8,}(?! |where )", " ", body)
+    body = re.sub(r"\n {8,}(?! |where |if |elif |else:)", " ", body)
     return body.splitlines(), [line.strip() for line in re.sub(r"\n {4}", " ", key).splitlines()]
 
 
@@ -101,22 +108,36 @@ def as_frame(X):
 
 
 def blocks(text, X):
-    """Each heading, with the actions and the bids of the bidders under it."""
+    """Each heading, with the actions and the bids of the bidders under it. A tree is one bid."""
     lines, key = unwrapped(text)
     sheet, found = Sheet(as_frame(X), key), []
+    branches = defaultdict(list)  # by block
     for line in filter(None, lines[3:]):
         if match := re.fullmatch(
             rf" +#\d+ +(?:\S+%  )? *(?:((?:{STRING}|[^:'`])+):  +)?(.+)", line
         ):
             found[-1][1].append((match[1], match[2], []))
+        elif match := re.fullmatch(r"( +)(?:if |elif |else)(.*):(?: (\S+))?", line):
+            branches[len(found) - 1].append((match.group(1, 3), match[2] or "1", []))
         elif match := re.fullmatch(r" +where (t\d+) = (.+)", line):
-            found[-1][1][-1][2].append(match.groups())
+            (found[-1][1] or branches[len(found) - 1])[-1][2].append(match.groups())
         else:
             found.append((line.strip(), []))
-    return [
-        (heading, [b[0] for b in bidders], np.array([sheet.value(*b[1:]) for b in bidders]))
-        for heading, bidders in found
-    ]
+    result = []
+    for index, (heading, bidders) in enumerate(found):
+        bids = [sheet.value(*b[1:]) for b in bidders]
+        bids += [tree_value(sheet, branches[index])] if index in branches else []
+        result.append((heading, [b[0] for b in bidders], np.array(bids)))
+    return result
+
+
+def tree_value(sheet, branches):
+    value, waiting = np.zeros(len(sheet.frame)), {len(branches[0][0][0]): True}  # by indent
+    for (indent, action), condition, parts in branches:
+        taken = waiting[len(indent)] & (sheet.value(condition, parts) != 0)
+        waiting[len(indent)], waiting[len(indent) + 2] = waiting[len(indent)] & ~taken, taken
+        value[taken] += float(action or 0)
+    return value
 
 
 def scores(text, X):
@@ -131,7 +152,7 @@ def scores(text, X):
             result[match[1]] = best
         elif match := re.match(r"(?:Score of )?(.+) (?:=|always bids) ([^ ,]+)", heading):
             result[name := match[1]] = np.full(len(X), float(match[2]))
-        elif len(bids):
+        elif heading.startswith("Level") and len(bids):
             result[name] += best
     return result
 

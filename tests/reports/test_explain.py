@@ -38,7 +38,7 @@ def assert_predicts(model, X, scores, tolerance):
 def test_a_stack(kind, digits, tolerance):
     model, X = fitted(kind)[0], table(200, seed=1)[0]
     X.iloc[:5, 0], X.iloc[5:10, 4] = "an unseen shop", np.nan
-    assert_predicts(model, X, by_hand.scores(model.explain(digits=digits), X).values(), tolerance)
+    assert_predicts(model, X, by_hand.scores(by_hand.whole(model, digits), X).values(), tolerance)
 
 
 def test_a_hierarchy():
