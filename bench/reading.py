@@ -35,7 +35,7 @@ def seconds(function: Callable[..., object], *arguments: Any) -> str:
 
 def agreement(model: Any, X: Any) -> float:
     """The share of rows with the same class, or within 1% of the predictions' spread."""
-    text, expected = model.explain(), model.predict(X)
+    text, expected = by_hand.whole(model), model.predict(X)
     if model.preset == "thesis":
         return np.mean(by_hand.choices(text, X) == [f"class {c!r}" for c in expected.tolist()])
     scores = np.array(list(by_hand.scores(text, X).values()))
@@ -45,13 +45,14 @@ def agreement(model: Any, X: Any) -> float:
 
 
 def main(folder: Path, page: Path) -> None:
-    print("| Set | Instructions | Text agrees | `explain` | `to_sympy` | `report` |")
+    print("| Set | Instructions | Text agrees | `explain` | `to_sympy`, to 50,000 | `report` |")
     print("|---" * 6 + "|")
     for name, parameters in CASES:
         X, X_test, y, y_test = load_split(folder, name)
         estimator = SBBRegressor if name in REGRESSION else SBBClassifier
         model = estimator(random_state=0, n_jobs=1, **parameters).fit(X[:8000], y[:8000])
-        times = [seconds(model.explain), seconds(model.to_sympy)]
+        small = model if model.preset == "thesis" else model.select(50_000)
+        times = [seconds(model.explain), seconds(small.to_sympy)]
         times.append(seconds(model.report, page, X_test, y_test))
         cells = (name, f"{model.n_instructions_:,}", f"{agreement(model, X_test):.2%}", *times)
         print(f"| {' | '.join(cells)} |", flush=True)
