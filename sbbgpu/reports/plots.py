@@ -110,7 +110,7 @@ def overlap(ax: Axes, reading: Reading) -> None:
             ax.plot([bidder.number] * len(rows), rows, "o", color=colour(bidder.action))
         ax.set(xlabel="bidder", xlim=(0.5, len(reading.bidders) + 0.5))
         ax.grid(axis="y", alpha=0.3)
-    ax.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
+    ax.xaxis.set_major_locator(MaxNLocator(5 if reading.deep else 12, integer=True, min_n_ticks=1))
     ax.set_title("Overlap of features")
 
 
