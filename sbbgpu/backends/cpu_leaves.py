@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from sbbgpu.backends.cpu_interpreter import interpret
-from sbbgpu.backends.cpu_loops import COPY
+from sbbgpu.backends.cpu_loops import CACHE_LINE, COPY, prefetch_line
 from sbbgpu.backends.cpu_vectors import LANES
 from sbbgpu.jit import helper, jit
 from sbbgpu.programs.llvm import FLOAT, Emitter
@@ -54,7 +54,9 @@ def _sweep(typing_context: Any, bids: Any, first: Any, splits: Any, leaves: Any)
                 bid = b.load(b.gep(start, [loop.index.type(part)]), align=1)
                 wins = (b.fcmp_ordered if is_float else b.icmp_signed)(">", bid, threshold)
                 moves = b.and_(wins, b.icmp_signed("==", b.load(current), old))
-                b.store(b.select(moves, new, b.load(current)), current)
+                # The maximum is always `new`, but is quicker than a masked broadcast.
+                moved = emitter.call(f"llvm.umax.v{LANES}i8", numbers, b.load(current), new)
+                b.store(b.select(moves, moved, b.load(current)), current)
         start = b.bitcast(out.data, numbers.as_pointer())
         for part, current in enumerate(reached):
             b.store(b.load(current), b.gep(start, [ir.IntType(32)(part)]), align=1)
@@ -81,7 +83,14 @@ def _add_actions(
 @jit
 def add_by_bins(bins: np.ndarray, trees: tuple, scores: np.ndarray, start: int, stop: int) -> None:
     """`trees` are the outputs, starts, splits and actions of `Trees`."""
-    _add_actions(bins, start, trees, scores, start, stop, np.empty(SWEEP, np.uint8))
+    leaves, is_read = np.empty(SWEEP, np.uint8), np.zeros(len(bins), np.bool_)
+    for split in trees[2]:
+        is_read[split["program"]] = True
+    for first in range(start, stop, SWEEP):
+        for column in range(len(bins)):  # too many streams for the CPU to foresee
+            for offset in range(first, first + SWEEP * is_read[column], CACHE_LINE):
+                prefetch_line((np.int64(bins[column].ctypes.data) + offset,))
+        _add_actions(bins, first, trees, scores, first, min(first + SWEEP, stop), leaves)
 
 
 @jit

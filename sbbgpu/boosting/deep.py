@@ -18,9 +18,11 @@ from sbbgpu.programs.programs import pad_rows
 from sbbgpu.programs.trees import SMALLEST_ACTION, SPLIT, Trees
 from sbbgpu.variation.random import draw, spawn
 
-_RIDGE, _LEAST_CURVATURE, _LEAST_GAIN = 8.0, 2.0, 3.0  # in sampled points
+_RIDGE, _LEAST_CURVATURE, _LEAST_GAIN = 16.0, 4.0, 3.0  # in sampled points
 _USUAL_NEED = 0.5  # per row; where rows need more, as in regression, a gain counts for more
-_MIN_SAMPLE = 2048
+# Trees are small where rows are noisy, and there a longer program's gain is more often chance.
+_HANDICAP = 4.0  # per instruction, times the leaves
+_MIN_SAMPLE = 1024
 _N_SCREENS = 8  # outputs for which the first pool's features are chosen
 _BINNED_AT_ONCE = 16  # programs
 
@@ -32,6 +34,11 @@ class Grown(NamedTuple):
     splits: np.ndarray  # of dtype GROWN
     ridge: float
     nat: float
+
+    @property
+    def late_gain(self) -> float:
+        """In proportion to what the later half of the splits gain."""
+        return len(self.splits) * float(self.splits["gain"][-1]) / self.nat
 
     def steps(self, n_splits: int) -> np.ndarray:
         """Each leaf's Newton step, in units of the noise, if only so many splits are made."""
@@ -63,8 +70,8 @@ class DeepGrowth:
         self._bin(np.flatnonzero(self.pool.lengths))
 
     def fill_pool(self, effort: Effort, material: Material, rng: np.ndarray) -> None:
-        """Start with the user's programs, and the features that gain most alone."""
-        features, needs = material.features, self._needs()
+        """Start with the user's programs, the latest trees', and the features that gain most."""
+        features, needs = np.arange(len(self.run.features)), self._needs()
         gains, search = np.zeros(len(features)), None
         count = _N_SCREENS if len(features) > POOL_SIZE else 1
         for i in np.argsort(-needs, kind="stable")[:count][::-1].tolist():
@@ -72,8 +79,10 @@ class DeepGrowth:
                 search, gains = other, gains + other.screen(features) * needs[i]
         if search:
             width = self.pool.code.shape[1]
-            seeds = [seed for seed in material.seeds if len(seed) < width]
-            plain = plain_bidders(features[np.argsort(-gains, kind="stable")[:POOL_SIZE]], width)
+            known = [*material.seeds, *self.log.latest_programs()]
+            seeds = [seed for seed in known if len(seed) < width]
+            best = np.argsort(-gains[material.features], kind="stable")[:POOL_SIZE]
+            plain = plain_bidders(material.features[best], width)
             code = pad_rows([*seeds[: POOL_SIZE // 2], *plain])[:POOL_SIZE]
             self.admit(search.newcomers(code))
 
@@ -146,7 +155,7 @@ class DeepGrowth:
 
     def _grow(self, needs: np.ndarray, max_splits: int, rng: np.ndarray) -> list[Grown]:
         """Outputs share the sample in proportion to their need. A row matters to about two."""
-        run, trees, shares = self.run, [], self.pool.shares
+        run, trees, shares = self.run, [], self.pool.shares(_HANDICAP / (max_splits + 1))
         n_points = run.n_training * min(len(needs), 2)
         sizes = np.maximum(n_points * needs / needs.sum(), min(_MIN_SAMPLE, run.n_training))
         least_gain = _LEAST_GAIN * min(1.0, _USUAL_NEED * n_points / needs.sum())

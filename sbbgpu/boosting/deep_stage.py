@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sbbgpu.boosting.deep import DeepGrowth, Grown
+from sbbgpu.boosting.front import Candidate, default_of
 from sbbgpu.boosting.learner import Learner, StagePlan
 from sbbgpu.boosting.pool import Pool
 from sbbgpu.boosting.samples import Sampler
@@ -16,13 +17,18 @@ from sbbgpu.programs.stack import Stack
 from sbbgpu.programs.trees import MAX_SPLITS, Trees
 
 _SEARCH = Effort(n_points=2048, n_children=96, n_generations=2)
-_RATE, _FIRST_RATE, _HIGHEST_RATE = 0.1, 0.2, 0.7
+_RATE, _FIRST_RATE, _HIGHEST_RATE = 0.1, 0.15, 0.7
+_HASTE = 4.0  # in rounds times the rate: how long the first rate would take to halve
+_SEARCHES = 0.3  # a round has the root of this times its trees
 _TOTAL_RATE = 6.0  # with few rounds to spend, the rates of all of them should add up to this
 _ROUNDS = 2000  # the most, at an effort of 1
 _PATIENCE = 1.0  # in rounds times the rate
 _FIRST_LEAVES, _FEWEST_LEAVES = 32, 8
 _RELIABILITY = 0.6  # that the later splits of a tree should have
 _SIZING = 2.5  # in rounds times the rate: how long trees are resized
+_KEPT = 0.4  # the share of its trees that a refitted model keeps
+_FAMILIAR = 0.88  # it is refitted if their training loss is under this share of the held-out loss
+_FEWEST_REFITTED = 10  # levels
 
 
 class Deep:
@@ -95,13 +101,14 @@ class Deep:
 
     def _current_rate(self) -> float:
         """While there is much to learn, longer steps do no harm."""
-        early = _FIRST_RATE / _RATE / (1 + self.progress.rate / HALF)
+        early = _FIRST_RATE / _RATE / (1 + self.progress.rate / _HASTE)
         rate = min(self._rate * max(1.0, early), _HIGHEST_RATE)
         return self.learner.settings.learning_rate or rate
 
     def _n_searches(self) -> int:
         n_outputs = len(self.growths[0].outputs)
-        return max(1, round(math.sqrt(n_outputs * self.learner.settings.effort / 2)))
+        mean = math.sqrt(n_outputs * self.learner.settings.effort * _SEARCHES)
+        return int(mean * (self.progress.rounds + 1) + 0.5) - int(mean * self.progress.rounds + 0.5)
 
     def _first_rounds(self) -> int:
         """Per working set, in the first pass."""
@@ -127,17 +134,36 @@ class Deep:
         totals, largest = np.zeros(2), 0
         for growth, own in list(zip(self.growths, trees, strict=True))[len(trees) > 1 :]:
             if own:
-                tree = max(
-                    own, key=lambda tree: len(tree.splits) * (tree.splits["gain"][-1] / tree.nat)
-                )
-                totals += growth.reliability(tree)
+                totals += growth.reliability(max(own, key=lambda tree: tree.late_gain))
                 largest = max(largest, *(len(tree.splits) for tree in own))
         if totals[1] <= 0:
             return n_leaves
-        change = np.clip(
-            (totals[0] / totals[1] - _RELIABILITY) * self._current_rate() * 5, -0.3, 0.4
-        )
-        return max(_FEWEST_LEAVES, min(n_leaves * (1 + float(change)), 1.5 * largest))
+        change = 5 * self._current_rate() * float(totals[0] / totals[1] - _RELIABILITY)
+        return max(_FEWEST_LEAVES, min(n_leaves * min(max(1 + change, 0.7), 1.4), 1.5 * largest))
 
 
-HALF = 4.0
+def refit(learner: Learner, plan: StagePlan) -> None:
+    """Grow the default's later trees again, with the held-out rows too, to no larger a size.
+
+    That pays where trees know their training rows much better than others. The result has no
+    held-out rows of its own, so it takes the default's place on the front, and its figures.
+    """
+    default, progress = default_of(learner.state.candidates), learner.state.progress
+    if not (default.trees and default.n_levels >= _FEWEST_REFITTED):
+        return
+    kept = default.trees[: int(default.n_trees * _KEPT)]
+    progress.spreads, progress.rate = [learner.loss.spread(default.loss)], math.inf
+    stage = Deep(learner, plan._replace(start=Stack.of(default.voters, default.offsets, kept)))
+    (run,) = learner.runs
+    if run.training_loss() > _FAMILIAR * default.loss * run.n_training:
+        return
+    run.release_held_out()
+    run.spread, stage.plan = progress.spreads[0], plan._replace(max_size=default.size - 1)
+    progress.n_leaves = 1.0 + int(kept.sizes[-learner.loss.n_outputs :].max())
+    while not progress.is_over and stage.size()[1] < default.n_levels:
+        if learner.must_stop:
+            return
+        stage.step()
+        progress.rounds += 1
+    figures = (*stage.size(), default.loss, default.score)
+    learner.record(Candidate(plan.name, *figures, *stage.states()[0][:4]))

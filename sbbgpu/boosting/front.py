@@ -1,7 +1,7 @@
 """The front of size against held-out loss, from all the states that a fit went through."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from sbbgpu.boosting.tree_log import TreeLog
@@ -88,14 +88,23 @@ def _cost(candidate: Candidate) -> float:
     return loss + abs(loss) * _SIZE_PRICE * math.sqrt(math.sqrt(candidate.size))
 
 
-def make_front(candidates: Sequence[Candidate]) -> tuple[list[FrontPoint], int]:
+def default_of(candidates: Sequence[Candidate]) -> Candidate:
+    """The one with the lowest loss after a price on size."""
+    return min(_improvements(candidates), key=_cost)
+
+
+def make_front(
+    candidates: Sequence[Candidate], size_of: Callable[[Stack], int]
+) -> tuple[list[FrontPoint], int]:
     """The front by size, with the best one-level stacks added, and the default's index."""
     candidates = [c for c in candidates if c.n_levels > 1 or not c.n_trees]  # or it is no one team
     best = _improvements(candidates)
-    costs = list(map(_cost, best))
-    last = costs.index(min(costs))
+    last = [id(c) for c in best].index(id(default_of(best)))
     single = _improvements([c for c in candidates if c.n_levels <= 1])
     chosen = {id(c): c for c in [best[-1], *_thin(best[: last + 1]), *_thin(single)]}
-    order = sorted(chosen.values(), key=lambda c: c.size)
-    points = [FrontPoint(c.stack, c.loss, c.score, c.size) for c in order]
-    return points, [id(c) for c in order].index(id(best[last]))
+    stacks = {key: candidate.stack for key, candidate in chosen.items()}
+    points = {
+        k: FrontPoint(stacks[k], c.loss, c.score, size_of(stacks[k])) for k, c in chosen.items()
+    }
+    order = sorted(points, key=lambda key: points[key].size)
+    return [points[key] for key in order], order.index(id(best[last]))

@@ -48,12 +48,13 @@ class Stage(Protocol):
 
 class StagePlan(NamedTuple):
     name: str
-    make: Callable[["Learner", "StagePlan"], Stage]
+    make: Callable[["Learner", "StagePlan"], Stage | None]  # None, if that is all it does
     share: float  # of the time
     budget: float  # of work
     max_size: int
     max_levels: int
     doubt: float = 0.0  # its held-out loss is raised by this share over the root of the rows
+    margin: float = 0.0  # and by so many nats in all
     start: Stack | None = None
 
 
@@ -107,6 +108,15 @@ class Learner:
         placement.run(attempt, self.n_rows)
         return self.state.candidates
 
+    @property
+    def must_stop(self) -> bool:
+        """Whether the stage's time is up, or the user has ended the fit."""
+        return self._is_stopped or self.interrupt.is_set() or clock() >= self.deadline
+
+    def record(self, candidate: Candidate) -> None:
+        self.state.candidates.append(candidate)
+        self._tell()
+
     def next_set(self) -> list[Residuals]:
         """Move on to the next working set, whose scores the stage must then reset."""
         self.state.set_index = (self.state.set_index + 1) % self.n_sets
@@ -119,9 +129,9 @@ class Learner:
         progress.spreads = progress.spreads or [1.0] * len(self.runs)
         self._set_spreads()
         stage = plan.make(self, plan)
-        if not state.runs:
+        if stage and not state.runs:
             progress.best_loss = self._report(plan, stage)
-        while not (progress.is_over or self._is_stopped or clock() >= self.deadline):
+        while stage and not (progress.is_over or self.must_stop):
             stage.step()
             progress.rounds += 1
             stage.follow(self._report(plan, stage))
@@ -146,6 +156,7 @@ class Learner:
         progress.spreads = [self.loss.spread(loss)] * len(self.runs)
         self._set_spreads()
         cost, score = loss * (1 + plan.doubt / math.sqrt(self.n_rows)), 1 - miss
+        cost += plan.margin * progress.spreads[0] ** 2 / float(verdicts[1, 1, 0])
         if self._fitness:
             parts = zip(*(run.held_out() for run in self.runs[1:] or self.runs), strict=True)
             held_out = [np.concatenate(part, axis=-1) for part in parts]
@@ -153,8 +164,7 @@ class Learner:
             score, shift = tune_offsets(self._fitness, *held_out, shift, progress.rounds)
             cost, progress.shift = -score, shift.tolist()
             first = first._replace(offsets=tuple((first.offsets + shift).tolist()))
-        self.state.candidates.append(Candidate(plan.name, *stage.size(), cost, score, *first[:4]))
-        self._tell()
+        self.record(Candidate(plan.name, *stage.size(), cost, score, *first[:4]))
         return loss
 
     def _tell(self) -> None:

@@ -13,7 +13,6 @@ from sbbgpu.programs.encoding import INSTRUCTION
 POOL_SIZE = 64
 _N_PLAIN = 32  # so many of the programs that just bid a feature cannot be crowded out
 _FADING, _WELCOME = 0.6, 0.3  # of usage per round; a newcomer's, beside the median
-_HANDICAP = 0.1  # on a split's gain, per instruction after the first, against chance finds
 
 
 class Pool(NamedTuple):
@@ -32,10 +31,9 @@ class Pool(NamedTuple):
     def lengths(self) -> np.ndarray:
         return (self.code["op"] != 0).sum(axis=1)
 
-    @property
-    def shares(self) -> np.ndarray:
-        """How much of each program's gain counts."""
-        return (1 / (1 + _HANDICAP * np.maximum(self.lengths - 1, 0))).astype(np.float32)
+    def shares(self, handicap: float) -> np.ndarray:
+        """How much of each program's gain counts, at a `handicap` per further instruction."""
+        return (1 / (1 + handicap * np.maximum(self.lengths - 1, 0))).astype(np.float32)
 
     def credited(self, gains: np.ndarray) -> Pool:
         return self._replace(usage=self.usage * _FADING + gains)

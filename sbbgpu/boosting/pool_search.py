@@ -28,7 +28,7 @@ _OPERATORS = [
     OPCODES[name] for name in ["add", "sub", "mul", "addmul", "addmul", "distance", "min", "max"]
 ]
 _N_WINNERS, _N_PARENTS, _N_ANCHORS = 6, 8, 32
-_N_DRAWN = 64  # features that a search on a wide table tries, beside those of the pool
+_N_DRAWN = 32  # features that a search on a wide table tries, beside those of the pool
 _CELL_POINTS = 48  # on average, at least
 _BAR = 0.5  # the share of the pool's best gain in a cell that a program must pass
 _THRIFT = 0.03  # the share of its gain that each instruction costs a program

@@ -143,6 +143,13 @@ class Residuals:
             self.backend.add_trees(lower_trees(self.backend, trees), self.features, self.scores)
         self.summarise()
 
+    def release_held_out(self) -> None:
+        """Train on all points from now on."""
+        self.formulas.lower(feature(TRAIN).then("max", feature(_JUDGED))).store(
+            self.table, self._row(TRAIN)
+        )
+        self.n_training, self._loss = self.n_points, None
+
     def training_loss(self) -> float:
         """The total, in nats."""
         if self._loss is None:

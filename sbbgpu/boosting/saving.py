@@ -1,5 +1,6 @@
 """A fit's `State` as a checkpoint's document and arrays, and back. Reading checks every index."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -38,10 +39,10 @@ def write_state(state: State) -> tuple[Any, dict[str, np.ndarray]]:
         "voters": np.array([numbers[id(voter)] for group in groups for voter in group], np.int32),
         "group_sizes": np.array(list(map(len, groups)), np.int32),
     }
-    # The candidates' trees are the first ones of the last deep candidate's.
-    deepest = max(state.candidates, key=lambda candidate: candidate.n_trees, default=None)
-    for name, stack in [("candidates", deepest), *enumerate(state.runs)]:
-        if stack and stack.trees and stack.n_trees:
+    # Within a stage, each candidate's trees are the first ones of the last candidate's.
+    last: dict[Any, Candidate | RunState] = {c.stage: c for c in state.candidates}
+    for name, stack in (last | dict(enumerate(state.runs))).items():
+        if stack.trees and stack.n_trees:
             trees = stack.trees[: stack.n_trees]
             arrays |= trees.to_arrays(f"{name}.") | {f"{name}.code": trees.programs.code}
     for index, run in enumerate(state.runs):
@@ -85,7 +86,7 @@ def _read(document: Any, arrays: Arrays, problem: Problem) -> State:
     voters = [Voter(o, team, *s) for o, team, s in zip(outputs, teams, scales, strict=True)]
     listed = [voters[i] for i in as_indices(arrays["voters"], "voters", 0, len(voters)).tolist()]
     inherited, *groups = map(tuple, _split(listed, arrays["group_sizes"]))
-    runs, trees = [], _read_trees(arrays, "candidates.", problem)
+    runs, trees_of = [], functools.cache(lambda stage: _read_trees(arrays, f"{stage}.", problem))
     for index, offsets in enumerate(document["runs"]):
         own, pool = _read_trees(arrays, f"{index}.", problem), _read_pool(arrays, index, problem)
         runs.append(RunState(groups[index], _finite(offsets, n_outputs), own, len(own), pool))
@@ -93,6 +94,7 @@ def _read(document: Any, arrays: Arrays, problem: Problem) -> State:
     for group, entry in zip(groups[len(runs) :], document["candidates"], strict=True):
         stage, size, n_levels, loss, score, offsets, n_trees = entry
         figures = (str(stage), int(size), int(n_levels), float(loss), float(score))
+        trees = trees_of(stage)
         n_trees = range(len(trees) + 1).index(n_trees)
         candidates.append(Candidate(*figures, group, _finite(offsets, n_outputs), trees, n_trees))
     progress = Progress(**document["progress"])

@@ -15,7 +15,6 @@ from sbbgpu.boosting.growth import Growth
 from sbbgpu.boosting.learner import Learner, StagePlan
 from sbbgpu.boosting.search import CALL_COST, Effort, Search, Seat, program_cost
 from sbbgpu.boosting.state import RunState
-from sbbgpu.clock import clock
 from sbbgpu.programs.stack import Members
 from sbbgpu.variation.random import spawn
 
@@ -25,6 +24,7 @@ _MIN_POINTS = 1024
 _WORK_PER_POINT = 20_000  # of a sample, which leaves room for a few thousand programs
 _SMOOTH_ROUNDS = 200  # what a smooth stack's searches are sized for
 _WARM_UP_ROUNDS, _WARM_UP_SAVING, _WARM_UP_RATE = 20, 32, 0.5
+_WARM_UP_ROWS = 5000
 _SMOOTH_PRICES = (0.02, 0.3)  # nats per instruction; between these, a training row's mean loss
 _BROAD_PRICE, _LOWEST_PRICE = 0.1, 1.0
 _BROAD_ROUNDS, _BROAD_RATE, _N_SCOUTS = 150, 0.5, 32
@@ -78,7 +78,7 @@ class VoterStage:
         found: list[Members] = [()] * len(seats)
 
         def work(i: int) -> None:
-            if clock() < learner.deadline and not learner.interrupt.is_set():
+            if not learner.must_stop:
                 found[i] = searches[i].run(seats[i][0].usage, seats[i][0].room, threads.aside)
 
         threads.run(work, len(seats))
@@ -155,7 +155,7 @@ class Smooth(Adding):
         if learner.state.inherited:
             return self._take_over(price)
         # While there is much to learn, a small search and a long step find most of it.
-        warms_up = learner.n_rows >= WARM_ROWS and not self.plan.start
+        warms_up = learner.n_rows >= _WARM_UP_ROWS and not self.plan.start
         haste = max(0, _WARM_UP_ROUNDS - progress.rounds) / _WARM_UP_ROUNDS * warms_up
         effort = self.effort(_SMOOTH_ROUNDS * (1 + _WARM_UP_SAVING * haste * haste))
         seats, work = (
@@ -212,6 +212,3 @@ class Revising(VoterStage):
         progress.n_stalled = 0 if is_better else progress.n_stalled + is_cheap
         progress.best_loss = min(progress.best_loss, loss)
         progress.is_over |= progress.n_stalled > _REVISING_PATIENCE
-
-
-WARM_ROWS = 50_000

@@ -65,6 +65,13 @@ class TreeLog:
         splits["program"] = np.arange(len(splits))
         return Trees.of([0], [splits], [np.zeros(len(splits) + 1, np.float32)], programs)
 
+    def latest_programs(self) -> list[np.ndarray]:
+        """Those of each output's latest tree, by their gain there."""
+        gains = np.zeros(len(self._programs))
+        for splits in self._latest.values():
+            gains += np.bincount(splits["program"], splits["gain"], len(gains))
+        return [self._programs[i] for i in np.argsort(-gains, kind="stable") if gains[i]]
+
     def _number(self, row: np.ndarray) -> int:
         key = row.tobytes()
         key = key[: -(-len(key.rstrip(b"\0")) // row.itemsize) * row.itemsize]  # without padding

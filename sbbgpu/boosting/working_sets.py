@@ -70,6 +70,10 @@ class WorkingSets(NamedTuple):
         yield from sets if is_serial else prefetched(sets, backend)
 
 
+def affords_siblings(n_rows: int, n_outputs: int) -> bool:
+    return n_rows * max(2, n_outputs) <= _SIBLING_SCORES
+
+
 def hold_out(rng: np.ndarray, targets: np.ndarray, n_outputs: int) -> list[np.ndarray]:
     """Stratified masks of held-out rows, one per run. The first run's stack is the one delivered.
 
@@ -78,7 +82,7 @@ def hold_out(rng: np.ndarray, targets: np.ndarray, n_outputs: int) -> list[np.nd
     n_rows = len(targets)
     ranks = np.empty(n_rows, np.int64)
     ranks[np.lexsort((uniforms(rng, n_rows), targets))] = np.arange(n_rows)
-    has_siblings = n_rows * max(2, n_outputs) <= _SIBLING_SCORES
+    has_siblings = affords_siblings(n_rows, n_outputs)
     period = 5 if has_siblings else max(10, n_rows // 50_000)
     n_folds = 1 if n_rows > 2500 or not has_siblings else 2 if n_rows > 1000 else 3
     spare = np.full(n_rows, n_rows >= 2 * period)

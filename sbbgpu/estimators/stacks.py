@@ -73,7 +73,8 @@ class StackSBB(BaseSBB):
             if learner.saved.candidates:
                 checkpoint.save(snapshot, is_finished=learner.saved.stage >= len(plans))
         self._front, chosen = make_front(
-            carry_over(self._front, start, candidates) if start else candidates
+            carry_over(self._front, start, candidates) if start else candidates,
+            lambda stack: Model(features, stack).n_instructions,
         )
         self.model_, self.device_ = Model(features, self._front[chosen].stack), learner.device
         labels = training.targets if loss.n_outputs > 1 else None
