@@ -16,7 +16,7 @@ class Fitted(NamedTuple):
     seconds: float
     size: int  # nodes and leaves; a leaf counts once for each number that it holds
     validation_loss: float
-    probabilities: Callable[[Any], np.ndarray]  # on one core
+    probabilities: Callable[[Any], np.ndarray]
     model: Any
 
 
@@ -54,7 +54,7 @@ def fit_lightgbm(parts: tuple, seed: int, n_leaves: int) -> Fitted:
     lines = booster.model_to_string().splitlines()
     size = sum(2 * int(x.split("=")[1]) - 1 for x in lines if x.startswith("num_leaves="))
     (loss,) = booster.best_score["valid_0"].values()
-    return Fitted(seconds, size, loss, lambda X: model.predict_proba(X, num_threads=1), booster)
+    return Fitted(seconds, size, loss, model.predict_proba, booster)
 
 
 def fit_xgboost(parts: tuple, seed: int) -> Fitted:
@@ -69,7 +69,7 @@ def fit_xgboost(parts: tuple, seed: int) -> Fitted:
     size = sum(
         tree.count("\n") for tree in model.get_booster()[: model.best_iteration + 1].get_dump()
     )
-    return Fitted(seconds, size, model.best_score, model.set_params(n_jobs=1).predict_proba, model)
+    return Fitted(seconds, size, model.best_score, model.predict_proba, model)
 
 
 def fit_catboost(parts: tuple, seed: int) -> Fitted:
@@ -84,7 +84,7 @@ def fit_catboost(parts: tuple, seed: int) -> Fitted:
     seconds = timed(lambda: model.fit(X, y, eval_set=tuple(held)))[1]
     size = len(model.get_leaf_values()) + int(np.log2(model.get_tree_leaf_counts()).sum())
     (loss,) = model.get_best_score()["validation"].values()
-    return Fitted(seconds, size, loss, lambda X: model.predict_proba(X, thread_count=1), model)
+    return Fitted(seconds, size, loss, model.predict_proba, model)
 
 
 PEERS: dict[str, Callable[[tuple, int], Fitted]] = {

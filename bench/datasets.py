@@ -39,7 +39,8 @@ LARGE = (  # those with 16,000 training rows or more
 TUNING = (
     "thyroid", "bupa", "pima", "basehock", "madelon", "poker_125k", "adult", "electricity",
     "letter", "pendigits", "satimage", "phoneme", "spambase", "concrete", "california_housing",
-    "arcene", "census_kdd", "covertype_93k",
+    "arcene", "census_kdd", "covertype_93k", "bank", "magic", "flights", "fashion_mnist", "shuttle",
+    "dna", "credit_approval", "airfoil",
 )  # fmt: skip
 
 

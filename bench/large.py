@@ -10,6 +10,7 @@ import time
 import timeit
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,22 +53,20 @@ def microseconds(predict: Callable[[Any], Any], X: Any) -> float:
     return 1e6 * min(timeit.repeat(lambda: predict(X), number=1, repeat=count)) / len(X)
 
 
-def speeds(batch: Callable[[Any], Any], one: Callable[[Any], Any], X: pd.DataFrame) -> dict:
+def speeds(predict: Callable[[Any], Any], X: pd.DataFrame) -> dict:
     """Numbers come as an array, and a table with text as a frame of categories."""
     has_text = X.select_dtypes("category").shape[1] > 0
     rows = X.iloc[np.arange(_BATCH_ROWS) % len(X)]
     rows = rows if has_text else np.ascontiguousarray(rows, float)
-    return {"batch_us": microseconds(batch, rows), "row_us": microseconds(one, rows[:1])}
+    return {"batch_us": microseconds(predict, rows), "row_us": microseconds(predict, rows[:1])}
 
 
 def run_peer(split: tuple, learner: str, seed: int) -> dict[str, float]:
     X, X_test, y, y_test = split
     fitted = PEERS[learner](hold_out(X, y, seed), seed)
     row = dict(zip(("seconds", "size", "validation_loss"), fitted, strict=False))
-    if learner.startswith("LightGBM"):  # its `Booster` is the quicker way to score one row
-        row |= speeds(
-            fitted.probabilities, lambda X: fitted.model.predict(X, num_threads=1), X_test
-        )
+    if learner.startswith("LightGBM"):  # its `Booster` is its quickest interface
+        row |= speeds(partial(fitted.model.predict, num_threads=1), X_test)
         row["bytes"] = len(fitted.model.model_to_string())
     return row | judge(fitted.probabilities(X_test), y_test)
 
@@ -82,14 +81,13 @@ def run_ours(split: tuple, seed: int, peer_loss: float) -> dict[str, float]:
         export(model, path := Path(folder) / "model.onnx")
         row["bytes"] = path.stat().st_size
     # The first model of the front to match the peer on the test rows, and when it was there.
-    losses = [record["loss"] for record in model.history_]
+    reached = {record["loss"]: at - start for record, at in zip(model.history_, times, strict=True)}
     for size, loss in model.front_[["n_instructions", "validation_loss"]].itertuples(False):
         if judge(model.select(size).predict_proba(X_test), y_test)["loss"] <= peer_loss:
-            seconds = min(times[losses.index(loss)] - start, row.get("seconds_to_peer", np.inf))
+            seconds = min(reached[loss], row.get("seconds_to_peer", np.inf))
             row = {"size_at_peer": size} | row | {"seconds_to_peer": seconds}
     row |= judge(model.predict_proba(X_test), y_test)
-    predict = model.set_params(n_jobs=1).predict_proba
-    return row | speeds(predict, predict, X_test)
+    return row | speeds(model.set_params(n_jobs=1).predict_proba, X_test)
 
 
 def best_peers(results: pd.DataFrame) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from sbbgpu.estimators.classifier import SBBClassifier
 from sbbgpu.estimators.regressor import SBBRegressor
-from sbbgpu.models.checkpoint import needs_old_rules
+from sbbgpu.models.checkpoint import rules_of
 from sbbgpu.progress import progress_bar
 from sbbgpu.tables.cells import MISSING_LABEL
 from sbbgpu.tables.columns import Columns
@@ -36,7 +36,7 @@ def train_on_files(
     parameters: dict[str, Any],
 ) -> dict[str, Any]:
     """Train, save and score. Both files are checked before training starts."""
-    old_rules = needs_old_rules(parameters.get("checkpoint"), parameters.get("resume", False))
+    old_rules = rules_of(parameters.get("checkpoint"), parameters.get("resume", False)) == 1
     table = Table.for_training(file, replace(options, old_rules=old_rules))
     X, y = table.rows()
     plan, regresses = table.plan, table.plan.target_type is float

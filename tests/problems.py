@@ -24,6 +24,13 @@ def problem(kind, n_rows=200, seed=0):
     return X, np.where(X[:, 0] > 0.4, 2, X[:, 1] > 0)
 
 
+def checkerboard(n_rows, n_squares, seed=0):
+    """Two classes on a board that is turned against the first two of three columns."""
+    X = np.random.default_rng(seed).random((n_rows, 3))
+    squares = np.floor(n_squares / 2 * np.stack([X[:, 0] + X[:, 1], X[:, 0] - X[:, 1]]))
+    return X, squares.sum(axis=0).astype(int) % 2
+
+
 def messy_problem(kind, n_rows=300, seed=0):
     """A frame whose target depends on a text column and on where a number is missing."""
     rng = np.random.default_rng(seed)

@@ -178,7 +178,8 @@ class Cluster:
     def grow(self, bins: _Key, derivatives: _Spread, limits: Sequence[Limits]) -> list[np.ndarray]:
         def find_cuts(nodes: np.ndarray, owners: Sequence[Limits]) -> np.ndarray:
             call = ("histograms", bins.number, derivatives.handle, nodes, len(owners))
-            return np.concatenate([*map(best_cut, sum(self.workers.ask(*call)), owners)])
+            histograms = np.asarray(sum(self.workers.ask(*call)))
+            return np.concatenate([*map(best_cut, histograms, owners)])
 
         return grow_levelwise(find_cuts, limits)
 

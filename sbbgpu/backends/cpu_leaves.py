@@ -121,12 +121,12 @@ def add_by_paths(bids: np.ndarray, links: np.ndarray, trees: tuple, scores: np.n
         while count:
             n_left = 0
             for i in range(count):
-                tree = np.uint32(walking[i])
-                split = splits[np.uint32(places[tree])]
+                own = np.uint32(walking[i])
+                split = splits[np.uint32(places[own])]
                 wins = bids[np.uint32(split["program"]), point] > split["threshold"]
-                places[tree] = links[np.uint32(places[tree]), np.uint8(wins)]
-                walking[np.uint64(n_left)] = tree
-                n_left += places[tree] >= 0
+                places[own] = links[np.uint32(places[own]), np.uint8(wins)]
+                walking[np.uint64(n_left)] = own
+                n_left += places[own] >= 0
             count = n_left
         for tree in range(len(outputs)):
             scores[np.uint32(outputs[tree]), point] += actions[np.uint32(~places[tree])]

@@ -74,7 +74,7 @@ def _new_histograms(count: int, width: int) -> np.ndarray:
 
 
 @folded
-def _pack(slope: np.float32, curvature: np.float32) -> int:
+def _pack(slope: np.float32, curvature: np.float32) -> np.int64:
     return (np.int64(slope) << 32) + np.int64(curvature)
 
 
@@ -85,7 +85,7 @@ def _clear(histograms: np.ndarray) -> None:
 
 
 @folded
-def _add_point(histograms: np.ndarray, bins: np.ndarray, value: int) -> None:
+def _add_point(histograms: np.ndarray, bins: np.ndarray, value: np.int64) -> None:
     for group in range(np.uint64(len(bins) // GROUP)):
         own, first = histograms[np.uint64(group) * _CELLS :], np.uint64(group * GROUP)
         for lane in range(GROUP):
@@ -139,7 +139,7 @@ def _partition(column: np.ndarray, last: int, points: np.ndarray, values: np.nda
         points[n_left + np.uint64(i)] = spare_points[i]
     for i in range(n_right):
         values[n_left + np.uint64(i)] = spare_values[i]
-    return np.int64(n_left)
+    return int(np.int64(n_left))
 
 
 @folded
@@ -227,7 +227,8 @@ def _search_edges(b: ir.IRBuilder, bids: Any, edges: Any, out: Any, count: Any) 
     emitter, byte = Emitter(b, REGISTER_LANES), ir.IntType(8)
     first = pointer_to(b, edges, FLOAT)
     for at in vectors(emitter, count, {"bids": (bids, DENSE), "out": (out, LONG(1))}):
-        bid, index, exceeds = b.load(at["bids"], align=4), ir.Constant(emitter.int, None), []
+        bid, index = b.load(at["bids"], align=4), ir.Constant(emitter.int, None)
+        exceeds: list[Any] = []
         for step in (N_BINS >> i for i in range(1, N_BINS.bit_length())):
             places = range(step - 1, N_BINS, 2 * step)
             options = [emitter.splat(b.load(b.gep(first, [LONG(i)]))) for i in places]

@@ -31,7 +31,7 @@ def lower_trees(backend: Backend, trees: Trees) -> list[tuple[Trees, Tape]]:
 
 class Scorer:
     def __init__(self, backend: Backend, stack: Stack) -> None:
-        self._tape = backend.lower(Jobs.bids(stack.scorers.code))
+        self._tape = backend.lower(Jobs.bids(stack.scorers))
         self._trees = lower_trees(backend, stack.trees)
 
     def __call__(self, backend: Backend, table: Array, scores: Array) -> None:

@@ -13,6 +13,7 @@ from sbbgpu.benchmark.workloads import N_FEATURES, Sizes, Workload, problem, swe
 from sbbgpu.estimators.classifier import SBBClassifier
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.programs import Programs
+from sbbgpu.programs.stack import Stack
 from sbbgpu.programs.teams import Teams
 
 Record = dict[str, Any]
@@ -160,7 +161,7 @@ def _train(
     name, full, brief = ("effort", sizes.effort, 0.001)
     if preset == "thesis":
         name, full, brief = ("n_generations", sizes.generations, 1)
-    expected = None
+    expected: tuple = ()
     for device in devices:
 
         def fit(amount: Any, device: str = device) -> SBBClassifier:
@@ -171,9 +172,12 @@ def _train(
 
         fit(brief)  # compiles
         model, seconds = timed(lambda: fit(full))
-        programs = model.model_.form.programs
-        expected = programs.code if expected is None else expected
-        _require(np.array_equal(programs.code, expected), device, "model")
+        form = model.model_.form
+        programs = form.programs
+        if isinstance(form, Stack):
+            programs = Programs.from_rows([*programs.code, *form.trees.programs.code])
+        expected = expected or (programs, model.history_)
+        _require((programs, model.history_) == expected, device, "model")
         yield {
             "section": "training",
             "device": model.device_,

@@ -95,9 +95,9 @@ class DeepGrowth:
         def evolve(i: int, rng: np.ndarray) -> Newcomers | None:
             search = self._search(i, needs, effort.n_points, rng)
             cells = self.log.top(self.outputs[i], N_CELLS - 1)
-            return search and search.evolve(self.pool, cells, effort, material)
+            return search.evolve(self.pool, cells, effort, material) if search else None
 
-        chosen = draw(rng, needs, n_searches * self.pool.lengths.any()).tolist()
+        chosen = draw(rng, needs, n_searches if self.pool.lengths.any() else 0).tolist()
         grow = partial(self._grow, needs, max_splits, spawn(rng))
         return [grow, *(partial(evolve, i, spawn(rng)) for i in chosen)]
 
@@ -115,7 +115,7 @@ class DeepGrowth:
         return self.run.try_change(tree.output, partial(self.backend.add_binned, trees, self._bins))
 
     def add(self, trees: list[Grown], rate: float, room: int, max_levels: int) -> bool:
-        """Add a share `rate` of each tree's steps. Returns whether the limits leave room for more."""
+        """Add a share `rate` of each tree's steps. Say whether the limits leave room for more."""
         log, pool, limit = self.log, self.pool, self.log.size + room
         added, gains, has_room = [], np.zeros(POOL_SIZE), not trees
         for tree in trees:
@@ -155,7 +155,8 @@ class DeepGrowth:
 
     def _grow(self, needs: np.ndarray, max_splits: int, rng: np.ndarray) -> list[Grown]:
         """Outputs share the sample in proportion to their need. A row matters to about two."""
-        run, trees, shares = self.run, [], self.pool.shares(_HANDICAP / (max_splits + 1))
+        trees: list[Grown] = []
+        run, shares = self.run, self.pool.shares(_HANDICAP / (max_splits + 1))
         n_points = run.n_training * min(len(needs), 2)
         sizes = np.maximum(n_points * needs / needs.sum(), min(_MIN_SAMPLE, run.n_training))
         least_gain = _LEAST_GAIN * min(1.0, _USUAL_NEED * n_points / needs.sum())

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from sbbgpu.boosting.deep import DeepGrowth, Grown
-from sbbgpu.boosting.front import Candidate, default_of
+from sbbgpu.boosting.front import default_of
 from sbbgpu.boosting.learner import Learner, StagePlan
 from sbbgpu.boosting.pool import Pool
 from sbbgpu.boosting.samples import Sampler
 from sbbgpu.boosting.search import Effort
-from sbbgpu.boosting.state import RunState
+from sbbgpu.boosting.state import Candidate, RunState
 from sbbgpu.boosting.tree_log import TreeLog
 from sbbgpu.programs.stack import Stack
-from sbbgpu.programs.trees import MAX_SPLITS, Trees
+from sbbgpu.programs.trees import MAX_SPLITS
 
 _SEARCH = Effort(n_points=2048, n_children=96, n_generations=2)
 _RATE, _FIRST_RATE, _HIGHEST_RATE = 0.1, 0.15, 0.7
@@ -25,6 +25,7 @@ _ROUNDS = 2000  # the most, at an effort of 1
 _PATIENCE = 1.0  # in rounds times the rate
 _FIRST_LEAVES, _FEWEST_LEAVES = 32, 8
 _RELIABILITY = 0.6  # that the later splits of a tree should have
+_SET_ROUNDS, _SET_GROWTH = 4, 24  # on a working set; later, one for every so many done
 _SIZING = 2.5  # in rounds times the rate: how long trees are resized
 _KEPT = 0.4  # the share of its trees that a refitted model keeps
 _FAMILIAR = 0.88  # it is refitted if their training loss is under this share of the held-out loss
@@ -37,14 +38,14 @@ class Deep:
     def __init__(self, learner: Learner, plan: StagePlan) -> None:
         self.learner, self.plan, self.progress = learner, plan, learner.state.progress
         settings, n_outputs, n_sets = learner.settings, learner.loss.n_outputs, learner.n_sets
-        starts = learner.state.runs or [RunState.at_start(plan.start, run) for run in learner.runs]
+        starts = learner.starts(plan)
         self._bases = [start[:2] for start in starts]  # voters and offsets, which stay as they are
         base, table_sizes = Stack.of(*self._bases[0]), learner.material.table_sizes.copy()
         self._base_size = base.n_instructions + int(table_sizes[base.features].sum())
         self._base_levels, table_sizes[base.features] = base.n_levels, 0
         sampler, self.growths = Sampler(learner.runs[0].formulas), []
         for run, start in zip(learner.runs, starts, strict=True):
-            trees = start.trees[: start.n_trees] if start.trees else Trees()
+            trees = start.first_trees()
             run.reset(start.voters, start.offsets, trees)
             pool = start.pool or Pool.empty(settings.max_program_length + 1)
             log = TreeLog(trees, n_outputs, table_sizes)
@@ -53,7 +54,7 @@ class Deep:
         # A limit on the size is best spent on small trees, and few trees need long steps.
         room = (plan.max_size - self._base_size) / len(self.growths[0].outputs)
         self._most_leaves = min(MAX_SPLITS + 1, max(4, math.sqrt(max(room, 0)) / 4))
-        self._n_rounds = max(math.ceil(_ROUNDS * settings.effort), 4 * n_sets)
+        self._n_rounds = max(math.ceil(_ROUNDS * settings.effort), 2 * _SET_ROUNDS * n_sets)
         n_rounds = min(self._n_rounds, plan.max_levels, max(1, room / (3 * self._most_leaves)))
         self._rate = min(max(_RATE / settings.effort**0.5, _TOTAL_RATE / n_rounds), _HIGHEST_RATE)
         self._effort = _SEARCH.unless_set(settings)
@@ -110,18 +111,14 @@ class Deep:
         mean = math.sqrt(n_outputs * self.learner.settings.effort * _SEARCHES)
         return int(mean * (self.progress.rounds + 1) + 0.5) - int(mean * self.progress.rounds + 0.5)
 
-    def _first_rounds(self) -> int:
-        """Per working set, in the first pass."""
-        return max(2, min(8, self._n_rounds // (2 * self.learner.n_sets)))
-
     def _is_first_pass(self) -> bool:
         n_sets = self.learner.n_sets
-        return n_sets > 1 and self.progress.rounds < n_sets * self._first_rounds()
+        return n_sets > 1 and self.progress.rounds < n_sets * _SET_ROUNDS
 
     def _rounds_per_set(self) -> int:
         """A new set is scored by all the trees so far, so later ones stay longer."""
-        later = 0 if self._is_first_pass() else self.progress.rounds // 8
-        return max(self._first_rounds(), later)
+        later = 0 if self._is_first_pass() else self.progress.rounds // _SET_GROWTH
+        return max(_SET_ROUNDS, later)
 
     def _next_set(self) -> None:
         runs = self.learner.next_set()
@@ -149,11 +146,11 @@ def refit(learner: Learner, plan: StagePlan) -> None:
     held-out rows of its own, so it takes the default's place on the front, and its figures.
     """
     default, progress = default_of(learner.state.candidates), learner.state.progress
-    if not (default.trees and default.n_levels >= _FEWEST_REFITTED):
+    if not (default.run.trees and default.n_levels >= _FEWEST_REFITTED):
         return
-    kept = default.trees[: int(default.n_trees * _KEPT)]
+    kept = default.run.first_trees(_KEPT)
     progress.spreads, progress.rate = [learner.loss.spread(default.loss)], math.inf
-    stage = Deep(learner, plan._replace(start=Stack.of(default.voters, default.offsets, kept)))
+    stage = Deep(learner, plan._replace(start=Stack.of(*default.run[:2], kept)))
     (run,) = learner.runs
     if run.training_loss() > _FAMILIAR * default.loss * run.n_training:
         return
@@ -166,4 +163,4 @@ def refit(learner: Learner, plan: StagePlan) -> None:
         stage.step()
         progress.rounds += 1
     figures = (*stage.size(), default.loss, default.score)
-    learner.record(Candidate(plan.name, *figures, *stage.states()[0][:4]))
+    learner.record(Candidate(plan.name, *figures, stage.states()[0]._replace(pool=None)))

@@ -2,37 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sbbgpu.boosting.tree_log import TreeLog
-from sbbgpu.programs.stack import Stack, Voter
-from sbbgpu.programs.trees import Trees
+from sbbgpu.boosting.state import Candidate, RunState
+from sbbgpu.programs.stack import Stack
 
 _SIZE_PRICE = 0.005  # at 1,000 instructions, a model twice as large must cut the loss by this share
 _NO_LOSS = 1e-7  # below this is rounding
 _SPACING = 1.15  # the least ratio of sizes between neighbours on the front
-
-
-class Candidate(NamedTuple):
-    stage: str
-    size: int
-    n_levels: int
-    loss: float
-    score: float
-    voters: tuple[Voter, ...]
-    offsets: tuple[float, ...]
-    trees: Trees | TreeLog | None = None  # of which the first `n_trees` count
-    n_trees: int = 0
-
-    @property
-    def record(self) -> dict[str, Any]:
-        """Its entry in the history."""
-        sizes = {"level": self.n_levels, "n_instructions": self.size}
-        return {"stage": self.stage, **sizes, "loss": self.loss, "score": self.score}
-
-    @property
-    def stack(self) -> Stack:
-        return Stack.of(self.voters, self.offsets, self.trees and self.trees[: self.n_trees])
 
 
 class FrontPoint(NamedTuple):
@@ -70,8 +47,8 @@ def carry_over(
     """
     then, now = next(point for point in front if point.stack is start), candidates[0]
     earlier = [
-        Candidate("", size, s.n_levels, *figures, tuple(s), tuple(s.offsets), s.trees, len(s.trees))
-        for s, *figures, size in front
+        Candidate("", size, stack.n_levels, loss, score, RunState.of(stack))
+        for stack, loss, score, size in front
         if size < then.size
     ]
     loss_gap, score_gap = now.loss - then.loss, then.score - now.score
@@ -97,12 +74,14 @@ def make_front(
     candidates: Sequence[Candidate], size_of: Callable[[Stack], int]
 ) -> tuple[list[FrontPoint], int]:
     """The front by size, with the best one-level stacks added, and the default's index."""
-    candidates = [c for c in candidates if c.n_levels > 1 or not c.n_trees]  # or it is no one team
+    candidates = [
+        c for c in candidates if c.n_levels > 1 or not c.run.n_trees
+    ]  # or it is no one team
     best = _improvements(candidates)
     last = [id(c) for c in best].index(id(default_of(best)))
     single = _improvements([c for c in candidates if c.n_levels <= 1])
     chosen = {id(c): c for c in [best[-1], *_thin(best[: last + 1]), *_thin(single)]}
-    stacks = {key: candidate.stack for key, candidate in chosen.items()}
+    stacks = {key: candidate.run.stack for key, candidate in chosen.items()}
     points = {
         k: FrontPoint(stacks[k], c.loss, c.score, size_of(stacks[k])) for k, c in chosen.items()
     }

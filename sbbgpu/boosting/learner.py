@@ -12,18 +12,19 @@ from sbbgpu.backends.backend import Backend
 from sbbgpu.backends.placement import Placement
 from sbbgpu.backends.threads import count_threads
 from sbbgpu.boosting.fitness import Rate, tune_offsets
-from sbbgpu.boosting.front import Candidate
 from sbbgpu.boosting.losses import Loss
 from sbbgpu.boosting.residuals import Residuals
 from sbbgpu.boosting.search import Material
 from sbbgpu.boosting.search_pool import SearchPool
-from sbbgpu.boosting.state import Progress, RunState, State
+from sbbgpu.boosting.state import Candidate, Progress, RunState, State
 from sbbgpu.boosting.working_sets import WorkingSets
 from sbbgpu.clock import clock
 from sbbgpu.programs.stack import Stack
 from sbbgpu.progress import Observer
 from sbbgpu.settings import AutoSettings
 from sbbgpu.variation.random import generator
+
+_N_INHERITED = 32  # the last teams of a migrated checkpoint, whose programs seed every stage
 
 
 class Stage(Protocol):
@@ -81,6 +82,8 @@ class Learner:
         self.observe, self.interrupt, self._fitness = observe, interrupt, problem.fitness
         self.n_sets, self.n_rows = self.working_sets[:2]
         self.saved = saved or State(self.seed)
+        inherited = [member for _, team in self.saved.inherited[-_N_INHERITED:] for member in team]
+        self.material = self.material._replace(seeds=(*self.material.seeds, *inherited[::-1]))
         self._n_observed, self._is_stopped = 0, False
 
     def fit(self, placement: Placement, plans: Sequence[StagePlan], end: float) -> list[Candidate]:
@@ -102,6 +105,7 @@ class Learner:
                     now, shares = clock(), [plan.share for plan in plans[state.stage :]]
                     self.deadline = now + (end - now) * shares[0] / sum(shares)
                     self._run_stage(plans[state.stage])
+                    self._is_stopped |= clock() >= end
             if not self.interrupt.is_set():
                 self.saved = state.copy(stage=len(plans))
 
@@ -112,6 +116,13 @@ class Learner:
     def must_stop(self) -> bool:
         """Whether the stage's time is up, or the user has ended the fit."""
         return self._is_stopped or self.interrupt.is_set() or clock() >= self.deadline
+
+    def starts(self, plan: StagePlan) -> list[RunState]:
+        """Where each run's stack stands as a stage is taken up."""
+        return self.state.runs or [
+            RunState.of(plan.start) if plan.start else RunState((), tuple(run.offsets))
+            for run in self.runs
+        ]
 
     def record(self, candidate: Candidate) -> None:
         self.state.candidates.append(candidate)
@@ -133,9 +144,9 @@ class Learner:
             progress.best_loss = self._report(plan, stage)
         while stage and not (progress.is_over or self.must_stop):
             stage.step()
-            progress.rounds += 1
+            progress.rounds, is_whole = progress.rounds + 1, not self.interrupt.is_set()
             stage.follow(self._report(plan, stage))
-            if progress.rounds % stage.interval == 0 and not self.interrupt.is_set():
+            if progress.rounds % stage.interval == 0 and is_whole:
                 stage.settle()
                 self.saved = state.copy(rng=int(self.rng[0]), runs=stage.states())
         state.stage, state.progress, state.runs = state.stage + 1, Progress(), []
@@ -159,12 +170,14 @@ class Learner:
         cost += plan.margin * progress.spreads[0] ** 2 / float(verdicts[1, 1, 0])
         if self._fitness:
             parts = zip(*(run.held_out() for run in self.runs[1:] or self.runs), strict=True)
-            held_out = [np.concatenate(part, axis=-1) for part in parts]
+            scores, targets, weights = (np.concatenate(part, axis=-1) for part in parts)
             shift = np.array(progress.shift or [0.0] * self.loss.n_outputs)
-            score, shift = tune_offsets(self._fitness, *held_out, shift, progress.rounds)
+            score, shift = tune_offsets(
+                self._fitness, scores, targets, weights, shift, progress.rounds
+            )
             cost, progress.shift = -score, shift.tolist()
             first = first._replace(offsets=tuple((first.offsets + shift).tolist()))
-        self.record(Candidate(plan.name, *stage.size(), cost, score, *first[:4]))
+        self.record(Candidate(plan.name, *stage.size(), cost, score, first._replace(pool=None)))
         return loss
 
     def _tell(self) -> None:

@@ -172,7 +172,7 @@ def evolve_offspring(
 ) -> float:
     """Evolve the offspring, and return the mean length of each generation's best program.
 
-    Of two trials, the first is a heat: only the children that it keeps go on to the second.
+    Of two trials, the first is a pretest: only the children that it keeps go on to the second.
     On one CPU thread the generations are wholly compiled, so that they never wait for the GIL.
     """
 

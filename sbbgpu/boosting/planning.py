@@ -14,7 +14,7 @@ from sbbgpu.programs.stack import Stack
 
 _STAGES: dict[str, Any] = {"deep": Deep, "refit": refit, "smooth": Smooth, "broad": Broad}
 _ROW_BUDGET = 2.2e7
-_MIN_ROWS, _PLATEAU_END = 1000, 100_000
+_MIN_ROWS, _PLATEAU_END, _MOST_ROWS = 1000, 100_000, 500_000
 _PLATEAU = 2e11  # up to twice this with many classes
 _BROAD_ROWS = 50  # per feature; with more, a linear model is not worth trying
 _DOUBT = 1.5  # revised stacks vary more between runs, so their best state is often a lucky one
@@ -42,7 +42,9 @@ def plan_stages(problem: Problem, start: Stack | None) -> list[StagePlan]:
         return [plan("deep", 1.0, cap)]
     if start:
         cap = min(cap, 4 * small) if levels == 1 else cap
-        return [plan("compact" if cap <= 4 * small else "smooth", 1.0, cap)]
+        if cap <= 4 * small:
+            return [plan("compact", 1.0, cap)]
+        return [plan("deep", 2.0, cap), plan("smooth", 1.0, cap)]
     if levels == 1:
         return [plan("team", 1.0, min(cap, 2 * small))]
     sizes = (min(cap, small), min(cap, 2 * small))
@@ -57,7 +59,7 @@ def plan_stages(problem: Problem, start: Stack | None) -> list[StagePlan]:
         plans.append(plan("broad", 0.25, cap))
     plans.append(plan("smooth", 0.4 if cap > small else 0.15, cap))
     if cap > small and n_sets == 1 and not (has_siblings or problem.fitness):
-        plans.append(plan("refit", 0.5, cap))
+        plans.append(plan("refit", 0.1, cap))
     return plans
 
 
@@ -65,4 +67,4 @@ def _total_budget(n_rows: int, width: float, n_outputs: int) -> float:
     """The work of the stages of voters at `effort=1`. It never grows faster than the rows."""
     rising = _ROW_BUDGET * max(n_rows * width, _MIN_ROWS) * max(1.0, n_outputs / 16)
     plateau = _PLATEAU * min(2.0, math.sqrt(max(1.0, n_outputs / 2)))
-    return min(rising, plateau * max(1.0, n_rows / _PLATEAU_END))
+    return min(rising, plateau * max(1.0, min(n_rows, _MOST_ROWS) / _PLATEAU_END))

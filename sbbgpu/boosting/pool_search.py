@@ -119,8 +119,7 @@ class PoolSearch:
             drawn = features[(uniforms(rng, _N_DRAWN) * len(features)).astype(np.int64)]
         else:
             drawn = features
-        known = [_reads(code) for code in (members, cells.programs.code, *material.seeds)]
-        features = np.unique(np.concatenate([drawn, *known]))
+        features = np.unique(np.concatenate([drawn, _reads(members), cells.programs.features]))
         self._gather(features, cells)
         width = members.shape[1]
         members = _renumbered(members, self._numbers)

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from sbbgpu.boosting.front import Candidate
 from sbbgpu.boosting.learner import Problem
 from sbbgpu.boosting.pool import Pool
-from sbbgpu.boosting.state import Progress, RunState, State
+from sbbgpu.boosting.state import Candidate, Progress, RunState, State
 from sbbgpu.programs.encoding import INSTRUCTION
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.stack import Members, Voter
@@ -26,7 +25,7 @@ Arrays = Mapping[str, np.ndarray]
 def write_state(state: State) -> tuple[Any, dict[str, np.ndarray]]:
     """Stacks share most of their voters, which are therefore listed once."""
     inherited = tuple(Voter(output, members, 0.0) for output, members in state.inherited)
-    groups = [inherited, *(stack.voters for stack in (*state.runs, *state.candidates))]
+    groups = [inherited, *(run.voters for run in (*state.runs, *(c.run for c in state.candidates)))]
     voters = {id(voter): voter for group in groups for voter in group}
     numbers = {key: number for number, key in enumerate(voters)}
     members = [member for voter in voters.values() for member in voter.members]
@@ -40,10 +39,9 @@ def write_state(state: State) -> tuple[Any, dict[str, np.ndarray]]:
         "group_sizes": np.array(list(map(len, groups)), np.int32),
     }
     # Within a stage, each candidate's trees are the first ones of the last candidate's.
-    last: dict[Any, Candidate | RunState] = {c.stage: c for c in state.candidates}
-    for name, stack in (last | dict(enumerate(state.runs))).items():
-        if stack.trees and stack.n_trees:
-            trees = stack.trees[: stack.n_trees]
+    last: dict[Any, RunState] = {c.stage: c.run for c in state.candidates}
+    for name, run in (last | dict(enumerate(state.runs))).items():
+        if trees := run.first_trees():
             arrays |= trees.to_arrays(f"{name}.") | {f"{name}.code": trees.programs.code}
     for index, run in enumerate(state.runs):
         if run.pool:
@@ -53,7 +51,7 @@ def write_state(state: State) -> tuple[Any, dict[str, np.ndarray]]:
         **{name: getattr(state, name) for name in ("rng", "stage", "set_index")},
         "progress": asdict(state.progress),
         "runs": [run.offsets for run in state.runs],
-        "candidates": [(*c[:5], c.offsets, c.n_trees) for c in state.candidates],
+        "candidates": [(*c[:5], c.run.offsets, c.run.n_trees) for c in state.candidates],
     }
     return document, arrays
 
@@ -96,7 +94,9 @@ def _read(document: Any, arrays: Arrays, problem: Problem) -> State:
         figures = (str(stage), int(size), int(n_levels), float(loss), float(score))
         trees = trees_of(stage)
         n_trees = range(len(trees) + 1).index(n_trees)
-        candidates.append(Candidate(*figures, group, _finite(offsets, n_outputs), trees, n_trees))
+        candidates.append(
+            Candidate(*figures, RunState(group, _finite(offsets, n_outputs), trees, n_trees))
+        )
     progress = Progress(**document["progress"])
     for name, default in vars(Progress()).items():
         value = getattr(progress, name)

@@ -33,7 +33,7 @@ _FEE = 12.0  # on a wide table, reading a new feature costs this many times the 
 # Bounds on that gain, in nats. It is lower for rare words, and 0.23 is the median for pure noise.
 _LEAST_NOISE, _MOST_NOISE = 0.08, 0.23
 _PROHIBITIVE = 1e12  # nats
-_HEAT_ODDS = 5  # one child in so many goes on from a heat
+_PRETEST_ODDS = 5  # one child in so many goes on from a pretest
 
 # Costs on the work clock, whose unit is one simple step on one point.
 CALL_COST = 200_000
@@ -47,12 +47,15 @@ class Effort(NamedTuple):
     n_points: int
     n_children: int
     n_generations: int
-    n_heat_points: int = 0  # of a smaller sample that weeds out children and features first
+    n_pretest_points: int = 0  # of a smaller sample that weeds out children and features first
 
     def unless_set(self, settings: AutoSettings) -> "Effort":
         """These sizes, but for those that the user has set."""
-        given = (settings.n_points, settings.n_teams, settings.n_generations)
-        return Effort(*(own or ours for own, ours in zip(given, self, strict=False)), self[-1])
+        return self._replace(
+            n_points=settings.n_points or self.n_points,
+            n_children=settings.n_teams or self.n_children,
+            n_generations=settings.n_generations or self.n_generations,
+        )
 
 
 class Material(NamedTuple):
@@ -111,7 +114,7 @@ def _copies(n_features: int) -> np.ndarray:
 class Search:
     """One seat's search. `work` counts steps times points, a clock that every device agrees on.
 
-    It is charged as if there were no heat, so a heat saves time and leaves the plan alone.
+    It is charged as if there were no pretest, so a pretest saves time and leaves the plan alone.
     """
 
     def __init__(
@@ -135,7 +138,7 @@ class Search:
         The generations, which need no GIL, run within `aside()`.
         """
         seat, effort, self.aside = self.seat, self.effort, aside
-        sizes = [size for size in (effort.n_heat_points, effort.n_points) if size]
+        sizes = [size for size in (effort.n_pretest_points, effort.n_points) if size]
         samples = self.residuals.sample(seat.output, seat.old, sizes, uniforms(self.rng, 2))
         self.n_points = len(samples[-1].points)
         if self.n_points < 2:
@@ -184,8 +187,8 @@ class Search:
             first = first._replace(table=self.backend.take(first.table, np.append(pool, 0), points))
         if len(samples) == 1:
             return pool, fees, [first]
-        heat = first._replace(n_kept=N_PARENTS + self.effort.n_children // _HEAT_ODDS)
-        return pool, fees, [heat, self._trial(samples[1], np.append(pool, 0))]
+        pretest = first._replace(n_kept=N_PARENTS + self.effort.n_children // _PRETEST_ODDS)
+        return pool, fees, [pretest, self._trial(samples[1], np.append(pool, 0))]
 
     def _trial(self, sample: Sample, features: np.ndarray) -> Trial:
         backend, seat = self.backend, self.seat

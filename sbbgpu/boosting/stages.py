@@ -14,16 +14,20 @@ import numpy as np
 from sbbgpu.boosting.growth import Growth
 from sbbgpu.boosting.learner import Learner, StagePlan
 from sbbgpu.boosting.search import CALL_COST, Effort, Search, Seat, program_cost
-from sbbgpu.boosting.state import RunState
+from sbbgpu.boosting.state import Candidate, RunState
 from sbbgpu.programs.stack import Members
+from sbbgpu.programs.trees import Trees
 from sbbgpu.variation.random import spawn
 
 LARGE_ROWS = 50_000  # from here on, large searches first weed out children on fewer points
-_HEAT_POINTS, _HEAT_SHARES = 2048, (1 / 8, 1 / 3)  # the fewest, and their least and most share
+_PRETEST_POINTS, _PRETEST_SHARES = (
+    2048,
+    (1 / 8, 1 / 3),
+)  # the fewest, and their least and most share
 _MIN_POINTS = 1024
 _WORK_PER_POINT = 20_000  # of a sample, which leaves room for a few thousand programs
 _SMOOTH_ROUNDS = 200  # what a smooth stack's searches are sized for
-_WARM_UP_ROUNDS, _WARM_UP_SAVING, _WARM_UP_RATE = 20, 32, 0.5
+_WARM_UP_ROUNDS, _WARM_UP_SAVING, _WARM_UP_RATE = 20, 16, 0.5
 _WARM_UP_ROWS = 5000
 _SMOOTH_PRICES = (0.02, 0.3)  # nats per instruction; between these, a training row's mean loss
 _BROAD_PRICE, _LOWEST_PRICE = 0.1, 1.0
@@ -32,7 +36,19 @@ _THRIFT = 0.05
 _LOW_RATE, _HIGH_RATE = 0.25, 0.7
 _TOTAL_RATE = 12.0  # with few rounds to spend, the rates of all of them should add up to this
 _ADDING_PATIENCE, _REVISING_PATIENCE = 8, 24  # rounds
-_TRIAL_ROUNDS, _HOPE = 10, 2.0
+_TRIAL_ROUNDS, _OUTLOOK = 10, 25  # rounds
+_N_SEEDS = 12
+_SEEDING_ROWS = 5000  # on fewer, seeds would tell sibling runs about their held-out rows
+
+
+def _strongest_bidders(candidates: list[Candidate]) -> Members:
+    """Of the deep levels' evolved programs, those that gained most. They give voters a start."""
+    deep = [candidate.run for candidate in candidates if candidate.stage == "deep"]
+    trees = deep[-1].first_trees() if deep else Trees()
+    gains = np.bincount(trees.splits["program"], trees.splits["gain"])
+    order = np.argsort(-gains, kind="stable")
+    best = trees.programs.code[order[trees.programs.lengths[order] > 1][:_N_SEEDS]]
+    return tuple(row[row["op"] != 0] for row in best)
 
 
 class VoterStage:
@@ -45,7 +61,10 @@ class VoterStage:
         self.settings, n_outputs = learner.settings, learner.loss.n_outputs
         # A round has a seat per output, and two for a lone output, so a second core has work.
         self.outputs = list(range(n_outputs)) * (1 if n_outputs > 1 else 2)
-        starts = learner.state.runs or [RunState.at_start(plan.start, run) for run in learner.runs]
+        starts, self.material = learner.starts(plan), learner.material
+        if not self.material.seeds and (len(starts) == 1 or learner.n_rows >= _SEEDING_ROWS):
+            seeds = _strongest_bidders(learner.state.candidates)
+            self.material = self.material._replace(seeds=seeds)
         limits = (plan.max_size, plan.max_levels, self.settings, learner.material.table_sizes)
         self.growths = [
             Growth(run, *limits, start.voters, start.offsets)
@@ -68,11 +87,11 @@ class VoterStage:
     ) -> list[tuple[Growth, Seat, Members]]:
         """Search the seats side by side. Each has its own generator, so threads change nothing."""
         learner, progress, threads = self.learner, self.progress, self.learner.threads
-        if learner.working_sets.is_due(progress.set_work, self.growths[0].size):
+        if self._is_due():
             learner.next_set()
             self.settle()
         searches = [
-            Search(growth.residuals, seat, effort, learner.material, spawn(learner.rng))
+            Search(growth.residuals, seat, effort, self.material, spawn(learner.rng))
             for growth, seat in seats
         ]
         found: list[Members] = [()] * len(seats)
@@ -88,6 +107,10 @@ class VoterStage:
         progress.work, progress.set_work = progress.work + spent, progress.set_work + spent
         return [(*pair, members) for pair, members in zip(seats, found, strict=True) if members]
 
+    def _is_due(self) -> bool:
+        """Whether to move on to the next working set."""
+        return self.learner.working_sets.is_due(self.progress.set_work, self.growths[0].size)
+
     def effort(self, n_rounds: float) -> Effort:
         """The search that the budget pays for, within bounds. Its batches grow with the rows."""
         settings, n_rows = self.settings, self.learner.n_rows
@@ -98,14 +121,10 @@ class VoterStage:
         n_programs = work / program_cost(9, 0.7 * min(n_points, n_rows))
         n_programs = max(384, min(n_programs, 32768 * settings.effort))
         n_generations = max(6, int(math.sqrt(n_programs / 6)))
-        n_heat_points = max(_HEAT_POINTS, int(n_points * _HEAT_SHARES[0]))
-        has_heat = n_rows >= LARGE_ROWS and n_heat_points <= n_points * _HEAT_SHARES[1]
-        return Effort(
-            n_points,
-            settings.n_teams or int(n_programs / n_generations),
-            settings.n_generations or n_generations,
-            n_heat_points if has_heat else 0,
-        )
+        n_pretest_points = max(_PRETEST_POINTS, int(n_points * _PRETEST_SHARES[0]))
+        has_pretest = n_rows >= LARGE_ROWS and n_pretest_points <= n_points * _PRETEST_SHARES[1]
+        sizes = (n_points, int(n_programs / n_generations), n_generations)
+        return Effort(*sizes, n_pretest_points if has_pretest else 0).unless_set(settings)
 
 
 class Adding(VoterStage):
@@ -129,11 +148,13 @@ class Adding(VoterStage):
         return seats
 
     def _is_hopeless(self) -> bool:
-        """Whether deep levels lead by more than a few times what the last half of the rounds won."""
+        """Whether deep levels would still lead after `_OUTLOOK` more rounds at the recent pace."""
         candidates, rounds = self.learner.state.candidates, self.progress.rounds
         deep = min((c.loss for c in candidates if c.stage == "deep"), default=math.inf)
         then, now = (min(c.loss for c in candidates[-rounds:][:n]) for n in (1 + rounds // 2, None))
-        return rounds >= _TRIAL_ROUNDS and now - _HOPE * (then - now) > deep
+        return (
+            rounds >= _TRIAL_ROUNDS and now - max(1.0, 2 * _OUTLOOK / rounds) * (then - now) > deep
+        )
 
 
 class Broad(Adding):
@@ -152,7 +173,7 @@ class Smooth(Adding):
         learner, progress = self.learner, self.progress
         # As the loss falls so do all gains, and a fixed price would stop a model that still learns.
         price = float(np.clip(learner.runs[0].training_loss() / learner.n_rows, *_SMOOTH_PRICES))
-        if learner.state.inherited:
+        if learner.state.inherited and not progress.rounds:
             return self._take_over(price)
         # While there is much to learn, a small search and a long step find most of it.
         warms_up = learner.n_rows >= _WARM_UP_ROWS and not self.plan.start
@@ -168,13 +189,18 @@ class Smooth(Adding):
         for growth, seat, members in results:
             growth.add(seat, members, rate or progress.rate or _WARM_UP_RATE)
 
+    def _is_due(self) -> bool:
+        """The budget is to reach every working set."""
+        n_sets = self.learner.n_sets
+        is_spent = n_sets > 1 and self.progress.set_work >= self.plan.budget / (2 * n_sets)
+        return is_spent or super()._is_due()
+
     def _take_over(self, price: float) -> None:
         """Offer every run the teams that came with a checkpoint."""
         for output, members in self.learner.state.inherited:
             for growth in self.growths:
                 if seat := growth.new_seat(output, price):
                     growth.add(seat, members, self.settings.learning_rate or _LOW_RATE)
-        self.learner.state.inherited = []
 
     def _choose_rate(self, round_work: float) -> float:
         """A low rate, unless the work or the limits allow only a few more."""

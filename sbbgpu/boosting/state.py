@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from sbbgpu.boosting.front import Candidate
 from sbbgpu.boosting.pool import Pool
-from sbbgpu.boosting.residuals import Residuals
 from sbbgpu.boosting.tree_log import TreeLog
 from sbbgpu.programs.stack import Members, Stack, Voter
 from sbbgpu.programs.trees import Trees
@@ -49,10 +47,32 @@ class RunState(NamedTuple):
     pool: Pool | None = None
 
     @classmethod
-    def at_start(cls, stack: Stack | None, run: Residuals) -> RunState:
-        if stack is None:
-            return cls((), tuple(run.offsets))
+    def of(cls, stack: Stack) -> RunState:
         return cls(tuple(stack), tuple(stack.offsets.tolist()), stack.trees, len(stack.trees))
+
+    def first_trees(self, share: float = 1.0) -> Trees:
+        return self.trees[: int(self.n_trees * share)] if self.trees else Trees()
+
+    @property
+    def stack(self) -> Stack:
+        return Stack.of(self.voters, self.offsets, self.first_trees())
+
+
+class Candidate(NamedTuple):
+    """A state that the delivered run went through."""
+
+    stage: str
+    size: int
+    n_levels: int
+    loss: float
+    score: float
+    run: RunState
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """Its entry in the history."""
+        sizes = {"level": self.n_levels, "n_instructions": self.size}
+        return {"stage": self.stage, **sizes, "loss": self.loss, "score": self.score}
 
 
 @dataclass
@@ -63,10 +83,10 @@ class State:
     progress: Progress = field(default_factory=Progress)
     runs: list[RunState] = field(default_factory=list)  # none until the stage has begun
     candidates: list[Candidate] = field(default_factory=list)  # one per record of the history
-    # Teams that were found but are in no stack yet, each with its output.
+    # The teams that a checkpoint of an older version holds, each with its output.
     inherited: list[tuple[int, Members]] = field(default_factory=list)
 
     def copy(self, **changes: Any) -> State:
         """One that later rounds leave as it is."""
-        own = {"progress": copy.deepcopy(self.progress), "candidates": self.candidates.copy()}
-        return State(**vars(self) | own | changes)
+        progress, candidates = copy.deepcopy(self.progress), self.candidates.copy()
+        return replace(self, progress=progress, candidates=candidates, **changes)

@@ -23,6 +23,7 @@ class WorkingSet(NamedTuple):
     targets: np.ndarray
     weights: np.ndarray  # positive
     held_out: np.ndarray | None = None  # a mask; None leaves it to the learner
+    originals: np.ndarray | None = None  # per row, the one with which it is then held out
 
 
 class WorkingSets(NamedTuple):
@@ -52,9 +53,11 @@ class WorkingSets(NamedTuple):
 
         def place(index: int) -> list[Residuals]:
             rng = spawn(generator((seed + 1 + index) % 2**64))
-            X, targets, weights, held_out = self.load(index)
+            X, targets, weights, held_out, originals = self.load(index)
             features, noise = backend.place(X), uniforms(rng, len(targets))
-            masks = hold_out(rng, targets, loss.n_outputs) if held_out is None else [held_out]
+            masks: Any = [held_out]
+            if held_out is None:
+                masks = hold_out(rng, targets, loss.n_outputs, originals)
             return [Residuals(formulas, features, targets, weights, mask, noise) for mask in masks]
 
         if self.n_sets == 1:
@@ -74,20 +77,26 @@ def affords_siblings(n_rows: int, n_outputs: int) -> bool:
     return n_rows * max(2, n_outputs) <= _SIBLING_SCORES
 
 
-def hold_out(rng: np.ndarray, targets: np.ndarray, n_outputs: int) -> list[np.ndarray]:
+def hold_out(
+    rng: np.ndarray, targets: np.ndarray, n_outputs: int, originals: np.ndarray | None
+) -> list[np.ndarray]:
     """Stratified masks of held-out rows, one per run. The first run's stack is the one delivered.
 
     Where it is affordable that run trains on every row, and its siblings vouch for it.
     """
+    none, has_siblings = np.zeros(len(targets), bool), affords_siblings(len(targets), n_outputs)
+    n_folds = 1 if len(targets) > 2500 or not has_siblings else 2 if len(targets) > 1000 else 3
+    places: Any = slice(None)
+    if originals is not None:
+        distinct, places = np.unique(originals, return_inverse=True)
+        targets = targets[distinct]
     n_rows = len(targets)
     ranks = np.empty(n_rows, np.int64)
     ranks[np.lexsort((uniforms(rng, n_rows), targets))] = np.arange(n_rows)
-    has_siblings = affords_siblings(n_rows, n_outputs)
     period = 5 if has_siblings else max(10, n_rows // 50_000)
-    n_folds = 1 if n_rows > 2500 or not has_siblings else 2 if n_rows > 1000 else 3
     spare = np.full(n_rows, n_rows >= 2 * period)
     if n_outputs > 1:
         spare &= np.bincount(targets)[targets] >= _RARE
-    masks = [spare & (ranks % period == fold) for fold in range(n_folds)]
+    masks = [(spare & (ranks % period == fold))[places] for fold in range(n_folds)]
     masks = [mask for mask in masks if mask.any()]
-    return [np.zeros(n_rows, bool), *masks] if has_siblings or not masks else masks
+    return [none, *masks] if has_siblings or not masks else masks

@@ -20,7 +20,7 @@ from sbbgpu.estimators.fitted import FittedSBB
 from sbbgpu.estimators.parameters import HOLD_CODE
 from sbbgpu.extras import require
 from sbbgpu.interrupts import catching_interrupt
-from sbbgpu.models.checkpoint import Checkpoint, needs_old_rules
+from sbbgpu.models.checkpoint import Checkpoint, rules_of
 from sbbgpu.progress import Observer
 from sbbgpu.tables.store import Store
 
@@ -113,12 +113,13 @@ class BaseSBB(FittedSBB):
     ) -> Training:
         deadline = self._deadline()
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
-        data = Data(X, y, sample_weight, self.working_rows, is_classifier(self), client)
+        rules = rules_of(self.checkpoint, self.resume)
+        data = Data(X, y, sample_weight, self.working_rows, is_classifier(self), client, rules)
         part, y, weights, positions = data.read_sample()
         if is_warm:
             numbers, self.history_ = self._part_to_numbers(part), list(self.history_)
         else:
-            numbers = self._learn_columns(part, needs_old_rules(self.checkpoint, self.resume))
+            numbers = self._learn_columns(part, old_rules=rules == 1)
             self._start(data)
         self._learn_targets(y, weights, is_warm)
         sample = Sample(numbers, *self._encode_targets(y, weights), positions).weighty()

@@ -11,8 +11,9 @@ from sklearn.utils.validation import column_or_1d
 from sbbgpu.backends.evaluator import relative_weights
 from sbbgpu.boosting.working_sets import WorkingSet, WorkingSets
 from sbbgpu.estimators.inputs import as_rows, as_targets, as_weights, check_present, to_numbers
-from sbbgpu.models.checkpoint import fingerprint
+from sbbgpu.models.checkpoint import RULES, fingerprint
 from sbbgpu.tables.columns import Columns
+from sbbgpu.tables.copies import find_originals
 from sbbgpu.tables.division import Division, default_working_rows
 from sbbgpu.tables.features import Features
 from sbbgpu.tables.rows import Sliced
@@ -46,7 +47,14 @@ def check_working_rows(size: object) -> None:
 
 class Data:
     def __init__(
-        self, X: Any, y: Any, weights: Any, size: int | None, has_classes: bool, client: Any
+        self,
+        X: Any,
+        y: Any,
+        weights: Any,
+        size: int | None,
+        has_classes: bool,
+        client: Any,
+        rules: int = RULES,
     ) -> None:
         check_working_rows(size)
         y = X.target if y is None and isinstance(X, Store) else y
@@ -56,7 +64,7 @@ class Data:
         self.target_name = None if name is None else str(name)
         self.X = as_rows(X, client)
         self.y, self.weights = as_targets(y, len(self.X)), as_weights(weights, len(self.X))
-        self.size = int(size or default_working_rows(self.X))
+        self.size = int(size or default_working_rows(self.X, rules))
         is_large = len(self.X) > self.size
         self.division = Division(self.X, self.y, self.size, has_classes) if is_large else None
 
@@ -89,7 +97,8 @@ class Data:
         if not division:
             head, rows = np.zeros((0, len(features)), np.float32), np.arange(len(sample.targets))
             X = Sliced(sample.X).matrix(head, rows, partial(_compute, features, rates, rows))
-            return WorkingSets.of(WorkingSet(X, sample.targets, sample.weights))
+            originals = find_originals(sample.X, sample.targets)
+            return WorkingSets.of(WorkingSet(X, sample.targets, sample.weights, None, originals))
 
         def weigh(rows: np.ndarray, factors: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             if not len(rows):

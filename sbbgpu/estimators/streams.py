@@ -86,7 +86,7 @@ class StreamSBB(StackSBB):
         plan = plan_following(problem, start, n_new, len(X) / n_effective)
         learner = Learner(problem, lambda _: False, interrupt)
         last = learner.fit(Placement(self.device, self.n_jobs), [plan], deadline)[-1]
-        stack, figures = last.stack, figures or (last.loss, last.score)
+        stack, figures = last.run.stack, figures or (last.loss, last.score)
         evolved = Model(features, stack)
         stream = stream._replace(evolving=evolved, n_learned=stream.n_rows)
 

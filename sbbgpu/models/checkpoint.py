@@ -20,7 +20,7 @@ State = tuple[Any, dict[str, np.ndarray]]  # a JSON document and named arrays
 _INTERVAL = 0.5  # the least seconds between writes
 _PATIENCE = 30  # a run works this many times as long as it writes
 _BLOCK_VALUES = 1 << 20
-_RULES = 2  # by which data is read; a file without the entry has 1
+RULES = 3  # by which data is read; a file without the entry has 1
 
 
 class Checkpoint:
@@ -47,7 +47,7 @@ class Checkpoint:
                 raise ValueError("resume needs a checkpoint file")
             return
         described = json.loads(json.dumps(settings, default=_describe))
-        self._identity = {"settings": described, "data": fingerprint(data), "rules": _RULES}
+        self._identity = {"settings": described, "data": fingerprint(data), "rules": RULES}
         if not (self.path.is_file() and self.path.stat().st_size):
             self._write(self.path, (None, {}), False)
             return
@@ -105,17 +105,18 @@ class Checkpoint:
         self.state = (document["state"], arrays) if has_state else None
 
 
-def needs_old_rules(path: AnyPath | None, resume: bool) -> bool:
-    """Whether this resumes a run that version 0.2.0 began, whose data must be read as it was.
+def rules_of(path: AnyPath | None, resume: bool) -> int:
+    """The rules by which a run reads its data: today's, or those of the checkpoint that it resumes.
 
-    Dates were text unless they had a time's type, and more whole-number targets were classes.
+    Under 1, dates were text unless they had a time's type, and more whole-number targets were
+    classes. Up to 2, working sets were smaller.
     """
     if path is None or not resume or not Path(path).is_file():
-        return False
+        return RULES
     try:
-        return read_container(Path(path))[0]["checkpoint"].get("rules", 1) == 1
+        return int(read_container(Path(path))[0]["checkpoint"].get("rules", 1))
     except (LookupError, TypeError, AttributeError, ValueError):  # `Checkpoint` names the fault.
-        return False
+        return RULES
 
 
 def fingerprint(parts: Iterable[Any]) -> str:

@@ -55,7 +55,7 @@ class Model:
         """What to compute from that table, apart from a stack's trees."""
         form = self.compact_form
         if isinstance(form, Stack):
-            return Jobs.bids(form.scorers.code)
+            return Jobs.bids(form.scorers)
         return Jobs.choices(form.programs.code, form.teams, form.actions, form.roots)
 
     @cached_property

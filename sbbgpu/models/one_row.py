@@ -116,7 +116,7 @@ class RowScorer:
     """A stack's scores, for which each row follows only its own path through each tree."""
 
     def __init__(self, stack: Stack, n_features: int) -> None:
-        self._voters, trees = RowProgram.of(Jobs.bids(stack.scorers.code), n_features), stack.trees
+        self._voters, trees = RowProgram.of(Jobs.bids(stack.scorers), n_features), stack.trees
         self._bidders = RowProgram.of(Jobs.bids(trees.programs.code), n_features) if trees else None
         self._trees = (trees.links, trees.arrays) if trees else ()
 

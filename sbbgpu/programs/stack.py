@@ -12,7 +12,7 @@ import numpy as np
 
 from sbbgpu.programs.encoding import CONSTANT, INSTRUCTION, MAX_REGISTERS, REGISTER
 from sbbgpu.programs.operators import OPCODES
-from sbbgpu.programs.programs import Programs
+from sbbgpu.programs.programs import Programs, pad_rows
 from sbbgpu.programs.teams import Teams
 from sbbgpu.programs.trees import Trees
 
@@ -124,9 +124,9 @@ class Stack:
         return int(np.bincount(np.append(self.outputs, self.trees.outputs)).max(initial=0))
 
     @cached_property
-    def scorers(self) -> Programs:
-        """One program per output, whose bid is that output's score without the trees."""
+    def scorers(self) -> np.ndarray:
+        """Code of any length with a program per output, which bids its score without the trees."""
         groups: list[list[Voter]] = [[] for _ in self.offsets]
         for voter in self:
             groups[voter.output].append(voter)
-        return Programs.from_rows(list(map(chain, groups, self.offsets.tolist())))
+        return pad_rows(list(map(chain, groups, self.offsets.tolist())))

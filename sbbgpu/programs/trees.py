@@ -90,12 +90,13 @@ class Trees:
     @classmethod
     def join(cls, parts: Sequence[Trees]) -> Trees:
         """One part's trees after another's. Their programs stay apart."""
-        arrays = [
+        outputs, sizes, splits, actions = [
             np.concatenate([getattr(part, name) for part in (cls(), *parts)]) for name in _PARTS
         ]
         counts = np.array([(len(part.programs), len(part.splits)) for part in (cls(), *parts)]).T
-        arrays[2]["program"] += np.repeat(counts[0].cumsum() - counts[0], counts[1])
-        return cls(*arrays, Programs.from_rows([row for p in parts for row in p.programs.code]))
+        splits["program"] += np.repeat(counts[0].cumsum() - counts[0], counts[1])
+        programs = Programs.from_rows([row for part in parts for row in part.programs.code])
+        return cls(outputs, sizes, splits, actions, programs)
 
     def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
         """All but the programs."""

@@ -12,7 +12,7 @@ import pandas as pd
 from sbbgpu.tables.rows import Rows
 from sbbgpu.variation.random import generator, uniforms
 
-_MOST_ROWS, _MOST_VALUES = 1 << 19, 10**8
+_MOST_ROWS, _MOST_VALUES = 1 << 20, 10**8
 _SPARSE_WIDTH = 1000  # a sparse working set keeps at least this many columns
 _SAMPLE_VALUES = 1 << 24
 _N_RUNS = 2048  # in one stripe
@@ -20,10 +20,12 @@ _MOST_CLASSES = 10_000  # beyond any classifier's limit, and counting stops
 _RARE = 5  # a class with fewer rows needs all of them for training
 
 
-def default_working_rows(rows: Rows) -> int:
-    size = min(_MOST_ROWS, _MOST_VALUES // _width(rows))
-    # Of data only a few times that large, whole sets would take more memory than the data.
-    return max(1024, size // 2 if size < len(rows) <= 4 * size else size)
+def default_working_rows(rows: Rows, rules: int) -> int:
+    """`rules` is as in a checkpoint: runs begun under the first two had smaller sets."""
+    size = min(_MOST_ROWS if rules > 2 else _MOST_ROWS // 2, _MOST_VALUES // _width(rows))
+    # Of wide data only a few times that large, whole sets would take more memory than the data.
+    is_halved = size < _MOST_ROWS and size < len(rows) <= 4 * size
+    return max(1024, size // 2 if is_halved else size)
 
 
 def _width(rows: Rows) -> int:

@@ -20,7 +20,7 @@ from sbbgpu.backends.workers import Workers
 from sbbgpu.boosting import working_sets
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.programs import Programs
-from tests.problems import assert_same_model, messy_problem, problem, quick
+from tests.problems import assert_same_model, checkerboard, messy_problem, problem, quick
 from tests.tree_steps import grown
 
 BRIEF = {"effort": 0.002, "n_generations": 3, "max_instructions": 40}
@@ -78,6 +78,14 @@ def test_the_cluster_gives_the_same_model(client):
     spread, local = (model.fit(X, y) for model in both("auto", client, n_jobs=2))
     assert spread.device_ == "dask" and spread.history_ == local.history_
     assert spread.n_instructions_ > 0
+    assert_same_model(spread, local, X)
+
+
+def test_the_cluster_grows_the_same_deep_levels(client):
+    X, y = checkerboard(2500, 3)
+    options = {"max_instructions": None, "working_rows": 1000, "n_generations": 1}
+    spread, local = (model.fit(X, y) for model in both("auto", client, **options))
+    assert spread.history_ == local.history_ and len(local.model_.form.trees) > 3
     assert_same_model(spread, local, X)
 
 

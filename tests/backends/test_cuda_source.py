@@ -7,6 +7,7 @@ import pytest
 from bench.kernel_report import compile_kernel, why_no_nvrtc
 from sbbgpu.backends.cuda_plan import POINTS, Tuning
 from sbbgpu.backends.cuda_source import interpret_source, place_source
+from sbbgpu.backends.cuda_trees import trees_source
 
 pytestmark = pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 
@@ -28,3 +29,9 @@ def test_the_interpreter_compiles_without_spills_and_with_explicit_rounding(arch
     # Only an operation with no rounding mode may be fused with another.
     assert not re.search(r"\b(add|sub|mul|mad)(\.ftz)?\.f32", compiled.ptx)
     assert not re.search(r"\b(atom|red)\S*\.f(32|64)", compiled.ptx)
+
+
+def test_the_steps_on_trees_compile_with_explicit_rounding(arch):
+    compiled = compile_kernel(trees_source(), arch)
+    assert compiled.ptx.count(".entry ") == 6 and compiled.local_bytes == 0
+    assert not re.search(r"\b(add|sub|mul|mad)(\.ftz)?\.f32", compiled.ptx)

@@ -16,7 +16,7 @@ from sbbgpu.cli import main
 from sbbgpu.programs.lowering import Jobs
 from tests.emulation.gpu import installed_as_cupy
 
-TINY = workloads.Sizes((20, 5), (100, 30), (16, 20), 3000, generations=3, effort=0.002, seconds=0)
+TINY = workloads.Sizes((20, 5), (100, 30), (16, 20), 3000, generations=3, effort=0.005, seconds=0)
 
 
 @pytest.fixture

@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
-from sbbgpu.evolution import level as level_module
-from tests.evolution.test_loop import generations, make_level, make_task
 
+from sbbgpu.coevolution import level as level_module
 from sbbgpu.coevolution.diversity import lexicase, team_distances
 from sbbgpu.coevolution.selection import to_unit_interval
 from sbbgpu.variation.random import generator
+from tests.coevolution.test_loop import generations, make_level, make_task
 
 
 def distances_of(hosts):

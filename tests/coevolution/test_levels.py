@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from tests.evolution.test_loop import LABELS, X, finish, make_run, make_task, programs_of
 
 from sbbgpu import Evaluator, Programs
 from sbbgpu.coevolution.pruning import distinct_roots, prune
@@ -14,6 +13,7 @@ from sbbgpu.programs.encoding import CONSTANT
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.teams import Teams
 from sbbgpu.settings import make_schedule
+from tests.coevolution.test_loop import LABELS, X, finish, make_run, make_task, programs_of
 
 
 def choices(h):

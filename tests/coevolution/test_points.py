@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from tests.evolution.test_loop import make_level
 
 from sbbgpu.coevolution.arena import Arena
 from sbbgpu.coevolution.points import choose_parents, isolation, shared_distinctions
 from sbbgpu.coevolution.selection import fitness
 from sbbgpu.settings import ThesisSettings
 from sbbgpu.variation.random import generator, uniforms
+from tests.coevolution.test_loop import make_level
 
 
 class Line(Arena):

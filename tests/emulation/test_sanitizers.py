@@ -4,13 +4,17 @@ import numpy as np
 import pytest
 
 from sbbgpu import Evaluator
+from sbbgpu.backends.cpu import Cpu
 from sbbgpu.backends.cuda import Cuda
 from sbbgpu.backends.cuda_plan import Tuning
 from sbbgpu.backends.cuda_setup import open_cuda
 from sbbgpu.backends.cuda_source import OPTIONS, place_source
+from sbbgpu.backends.scoring import lower_trees
 from tests.backends import samples
 from tests.backends.samples import assert_same_bits
+from tests.deep import random_trees
 from tests.emulation.kernels import KernelFault
+from tests.tree_steps import WIDTH, problem
 
 MEMORY, RACES = "address,undefined", "thread"
 TEAMS, ACTIONS = samples.teams(8, 30)
@@ -32,6 +36,23 @@ def exercise(emulator, sanitizers, n_points):
 @pytest.mark.parametrize(("sanitizers", "n_points"), [(MEMORY, 1023), (MEMORY, 99), (RACES, 601)])
 def test_the_kernels_are_clean(emulator, sanitizers, n_points):
     exercise(emulator, sanitizers, n_points)
+
+
+@pytest.mark.parametrize("sanitizers", [MEMORY, RACES])
+def test_the_steps_on_trees_are_clean(emulator, sanitizers):
+    emulator.sanitizers, results = sanitizers, []
+    (bids, edges, derivatives, limits), trees = problem(0, 99), random_trees(3, 9, 1, 2)
+    trees.splits["threshold"] = np.arange(len(trees.splits)) % 3  # so that they are bins too
+    for backend in (open_cuda(0), Cpu()):
+        table, columns = backend.place(bids), backend.place(derivatives * [1, 1, 0, 1, 1, 1])
+        bins, scores = backend.new_bins(WIDTH, table), backend.place(bids[:, :2])
+        backend.bin(table[:3], edges[:3], bins, np.arange(3))
+        (grown,) = backend.grow(bins, columns[:2], [limits[0]._replace(max_splits=2)])
+        backend.add_binned(trees, bins, scores)
+        backend.add_trees(lower_trees(backend, trees), table, scores)
+        gains = backend.threshold_gains(table[:2], columns[:3], 99, 16, limits[0])
+        results.append([grown, gains, backend.fetch(scores)[:, :99]])
+    np.testing.assert_equal(*results)
 
 
 @pytest.mark.parametrize(

@@ -200,7 +200,7 @@ def test_every_type_of_number_predicts_as_its_float64(dtype):
 def test_a_text_column_that_the_model_does_not_read_changes_nothing():
     X, y = messy_problem("auto", 600)
     X.insert(0, "constant", "a")
-    model = quick("auto").fit(X, y)
+    model = quick("auto", max_instructions=12).fit(X, y)
     assert model.model_.used_columns >= {1} and 0 not in model.model_.used_columns
     alone = np.concatenate([outputs(model, X[i : i + 50]) for i in range(0, 600, 50)])
     for same in (X, X.astype({"colour": "category"}), X.assign(constant="b")):

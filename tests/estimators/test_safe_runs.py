@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from sbbgpu.boosting import stages, working_sets
 from sbbgpu.boosting.search import Search
 from sbbgpu.models import checkpoint
 from sbbgpu.models.container import read_container, write_container
-from tests.problems import assert_same_model, problem, quick
+from tests.problems import assert_same_model, checkerboard, problem, quick
 
 KILLED = """
 import sys
@@ -79,7 +80,8 @@ def test_every_checkpoint_leads_to_the_same_model(path, monkeypatch):
     options = {"working_rows": 1000, "random_state": None, "checkpoint": path, "effort": 0.02}
     whole = quick("regression", callback=lambda _: copies.append(path.read_bytes()), **options)
     whole.fit(X, y)
-    for copy in copies[:: len(copies) // 4]:
+    assert {record["stage"] for record in whole.history_} >= {"deep", "team", "smooth"}
+    for copy in copies[:: len(copies) // 12]:
         path.write_bytes(copy)
         assert_same_model(quick("regression", resume=True, **options).fit(X, y), whole, X)
     monkeypatch.setattr(Search, "run", pytest.fail)  # a finished run has nothing left to search
@@ -91,14 +93,14 @@ def test_a_run_survives_kill_9(path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=root) as process:
         assert all(process.stdout.readline() for _ in range(6))
         process.kill()
-    document, arrays = read_container(path)
-    assert len(arrays["searches"]) and not document["checkpoint"]["is_finished"]
+    document, _ = read_container(path)
+    assert document["state"]["progress"]["rounds"] and not document["checkpoint"]["is_finished"]
     X, y = problem("auto", 3000)
     resumed = quick("auto", working_rows=1000, checkpoint=path, resume=True, n_jobs=1).fit(X, y)
     assert_same_model(resumed, quick("auto", working_rows=1000).fit(X, y), X)
 
 
-def test_a_run_that_the_clock_ended_is_replayed(path, monkeypatch):
+def test_a_run_that_the_clock_ended_stays_ended(path, monkeypatch):
     (X, y), records = problem("auto"), []
     options = {"time_limit": 200, "effort": 5, "checkpoint": path}
     monkeypatch.setattr(time, "monotonic", lambda: 10.0 * len(records))
@@ -156,21 +158,44 @@ def test_a_full_disk_costs_only_the_checkpoint(path, monkeypatch):
     assert_same_model(quick("auto", checkpoint=path, resume=True).fit(X, y), model, X)
 
 
-@pytest.mark.parametrize("name", ["code", "lengths", "members", "work", "searches"])
-def test_a_faulty_journal_is_refused(name, path):
+@pytest.mark.parametrize("stage", ["deep", "compact", "smooth", "refit"])
+def test_each_stage_goes_on_from_its_saved_state(stage, path, monkeypatch):
+    monkeypatch.setattr(stages.VoterStage, "interval", 2)
+    monkeypatch.setattr(working_sets, "_SIBLING_SCORES", 0)
+    X, y = checkerboard(3000, 6)
+    whole = quick("auto", effort=0.1).fit(X, y)
+    count = max(i for i, record in enumerate(whole.history_) if record["stage"] == stage)
+    interrupted("auto", count, (X, y), effort=0.1, checkpoint=path)
+    assert len(read_container(path)[0]["state"]["candidates"]) >= count - 2
+    resumed = quick("auto", effort=0.1, checkpoint=path, resume=True).fit(X, y)
+    assert resumed.history_ == whole.history_
+    assert_same_model(resumed, whole, X)
+
+
+def test_a_faulty_or_newer_state_is_refused(path):
     data = problem("auto")
-    interrupted("auto", 4, data, checkpoint=path)
-    document, arrays = read_container(path)
-    if name == "code":
-        arrays[name]["source"][arrays[name]["mode"] == 1] = 99
-    else:
-        arrays[name][0] = -1
+    history = quick("auto").fit(*data).history_
+    model = quick("auto", checkpoint=path, resume=True)
+    for count in (4, len(history) - 1):  # within the deep stage, and after the voters'
+        interrupted("auto", count, data, checkpoint=path, resume=True)
+        document, arrays = read_container(path)
+        for name in [name for name, array in arrays.items() if array.size]:
+            faulty = arrays[name].copy()
+            if faulty.dtype.names:
+                faulty[faulty.dtype.names[-1]] = np.nan
+            else:
+                faulty.flat[0] = np.nan if faulty.dtype.kind == "f" else -1
+            write_container(path, document, arrays | {name: faulty})
+            with pytest.raises(ValueError, match="checkpoint is damaged"):
+                model.fit(*data)
+        write_container(path, document, arrays)
+    document["state"]["version"] += 1
     write_container(path, document, arrays)
-    with pytest.raises(ValueError, match="checkpoint is damaged"):
-        quick("auto", checkpoint=path, resume=True).fit(*data)
+    with pytest.raises(ValueError, match=r"has version 3, .* upgrade"):
+        model.fit(*data)
 
 
-def test_ctrl_c_during_a_replay_keeps_what_the_checkpoint_holds(path):
+def test_ctrl_c_on_resuming_keeps_what_the_checkpoint_holds(path):
     data = problem("auto")
     first = interrupted("auto", 12, data, checkpoint=path)
     second = interrupted("auto", 2, data, checkpoint=path, resume=True)

@@ -30,7 +30,7 @@ def bidding(programs, classes=None, **parts):
     stack = replace(Stack.of([], np.zeros(len(programs))), programs=programs)
     model = classifier(stack, np.arange(len(programs)) if classes is None else classes, **parts)
     compact = model.model_.compact_form
-    vars(compact)["scorers"] = compact.programs
+    vars(compact)["scorers"] = compact.programs.code
     return model
 
 

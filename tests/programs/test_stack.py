@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from sbbgpu import Evaluator, Programs
+from sbbgpu.backends.cpu import Cpu
+from sbbgpu.backends.scoring import Scorer
+from sbbgpu.models.one_row import RowScorer
 from sbbgpu.programs.stack import Stack, Voter, chain
 from tests.backends import samples
 
@@ -24,7 +27,8 @@ def test_scores_are_sums_of_clipped_highest_bids(device, seed):
         output, scale = rng.integers(2), rng.normal()
         voters.append(Voter(output, members(*texts[team]), scale))
         expected[output] += scale * bids[team].max(axis=0).clip(-8, 8)
-    np.testing.assert_allclose(evaluator.bids(Stack.of(voters, offsets).scorers), expected, 0, 1e-4)
+    scores = evaluator.bids(Programs(Stack.of(voters, offsets).scorers))
+    np.testing.assert_allclose(scores, expected, 0, 1e-4)
 
 
 def test_sizes_and_levels():
@@ -38,10 +42,19 @@ def test_sizes_and_levels():
 def test_a_stack_without_teams_gives_its_offsets():
     stack = Stack.of([], [1.5, -2.0])
     assert (stack.n_instructions, stack.n_levels) == (0, 0)
-    assert Evaluator([[7.0]], "cpu").bids(stack.scorers).tolist() == [[1.5], [-2.0]]
+    assert Evaluator([[7.0]], "cpu").bids(Programs(stack.scorers)).tolist() == [[1.5], [-2.0]]
 
 
 @pytest.mark.parametrize("text", ["r62 = x0", "r0 = r63"])
 def test_members_leave_the_last_registers_alone(text):
     with pytest.raises(ValueError, match="only r0 to r61"):
         chain([Voter(0, members(text), 1.0)], 0.0)
+
+
+def test_a_score_may_be_longer_than_any_program():
+    (member,), cpu = members("r0 = x0; r0 = r0 + 1"), Cpu()
+    stack = Stack.of([Voter(0, (member,), 1.0 + i % 2) for i in range(20_000)], [0.0])
+    X, scores = np.float32([[1.0, 2.0]]), np.empty((1, 2), np.float32)
+    Scorer(cpu, stack)(cpu, cpu.place(X.T), scores)
+    assert stack.scorers.shape[1] > 2**16
+    assert scores.tolist() == RowScorer(stack, 1).run(X).tolist() == [[60_000, 90_000]]

@@ -224,7 +224,7 @@ def test_actions_that_are_blank_or_named_like_teams_are_quoted():
 
 def test_one_row_shows_only_its_own_rate():
     X = pd.DataFrame({"shop": [f"shop {i % 40}" for i in range(600)]})
-    model = quick("regression", max_instructions=2).fit(X, np.arange(600) % 40)
+    model = quick("regression", max_instructions=42).fit(X, np.arange(600) % 40)
     rate = re.search(r"'shop 7': (\S+),", model.explain())[1]
     assert model.explain(X, row=7).endswith(f"\n  rate[shop] is {rate} in this row")
     assert model.explain({"shop": None}).endswith("is 0 in this row")
