@@ -1,33 +1,35 @@
-"""The speed of default fits: `python -m bench.training DATA_FOLDER [--set NAME ...]`.
+"""Where default fits spend their time: `python -m bench.training DATA_FOLDER [--set NAME ...]`.
 
-The first table has whole fits beside LightGBM's, and the shortest `time_limit` that comes within a
-point of our final accuracy. The second has the time that a fit spends outside the device's calls.
+It gives the gain from a second core, and the time that a fit spends outside the device's calls.
 """
 
-import itertools
-import warnings
 from collections import Counter
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import click
-from sklearn.metrics import balanced_accuracy_score
 
+from bench.accuracy_report import print_table
 from bench.datasets import load_split
-from bench.peers import LEARNERS
 from bench.scale import dense
 from sbbgpu import SBBClassifier
 from sbbgpu.backends.cpu import Cpu
 from sbbgpu.backends.placement import Placement
 from sbbgpu.benchmark.timing import timed
 
-SETS = ("satimage", "adult", "covertype_93k", "census_kdd", "kdd99_10pct", "100000", "1000000")
-OPTIONS = {"class_weight": "balanced", "random_state": 0}
+SETS = ("adult", "covertype_93k", "census_kdd", "100000", "1000000")
 DEVICE_BYTES = 80 << 30
-DEVICE_CALLS = ("store", "sums", "take", "nonzero")
-WAITING_CALLS = ("sums", "nonzero", "fetch")  # the host needs their results before it goes on
+DEVICE_CALLS = ("store", "sums", "take", "nonzero", "bin", "grow", "add_binned", "add_trees")
+DEVICE_CALLS += ("threshold_gains",)
+WAITING_CALLS = (
+    "sums",
+    "nonzero",
+    "fetch",
+    "grow",
+    "threshold_gains",
+)  # the host needs their results
 
 
 class Stopwatch:
@@ -48,39 +50,14 @@ class Stopwatch:
         return call if callable(found) else found
 
 
-def split_of(folder: Path, name: str) -> tuple:
-    if not name.isdigit():
-        return load_split(folder, name)
-    (X, y), (X_test, y_test) = dense(int(name), 28, 0), dense(100_000, 28, 10**6)
-    return X, X_test, y, y_test
+def fit(X: Any, y: Any, n_jobs: int) -> SBBClassifier:
+    return SBBClassifier(n_jobs=n_jobs, random_state=0).fit(X, y)
 
 
-def race(split: tuple) -> list[str]:
-    X, X_test, y, y_test = split
-
-    def fit(make: Callable[..., Any], **options: Any) -> tuple[float, float]:
-        model, seconds = timed(lambda: make(**OPTIONS, **options).fit(X, y))
-        return seconds, balanced_accuracy_score(y_test, model.predict(X_test))
-
-    peer, peer_score = min(fit(LEARNERS["LightGBM"].classifier, n_jobs=2) for _ in range(2))
-    fits = [fit(SBBClassifier, n_jobs=n) for n in (1, 2, 1, 2)]
-    (single, _), (double, final) = min(fits[::2]), min(fits[1::2])
-    for step in itertools.count():
-        early, score = fit(SBBClassifier, n_jobs=2, time_limit=0.1 * 2 ** (step / 2))
-        if score >= final - 0.01:
-            break
-    return [
-        f"{peer:.2f} ({peer_score:.3f})",
-        f"{double:.1f} ({final:.3f})",
-        f"{single / double:.2f}x",
-        f"{early:.2f} ({early / peer:.1f}x)",
-    ]
-
-
-def host_time(split: tuple) -> list[str]:
-    (X, _, y, _), watch = split, Stopwatch()
+def host_time(X: Any, y: Any) -> list[str]:
+    watch = Stopwatch()
     with mock.patch.object(Placement, "run", lambda _, attempt, n: attempt(watch, DEVICE_BYTES)):
-        model, seconds = timed(lambda: SBBClassifier(n_jobs=1, **OPTIONS).fit(X, y))
+        model, seconds = timed(lambda: fit(X, y, 1))
     n_rounds, host = len(model.history_), seconds - watch.seconds
     return [
         f"{n_rounds:,}",
@@ -91,28 +68,29 @@ def host_time(split: tuple) -> list[str]:
     ]
 
 
-TABLES = {
-    "race": (race, ["LightGBM, s", "Whole fit, s", "Two cores against one", "Within a point, s"]),
-    "host": (host_time, ["Rounds", "Waits", "Kernels, ms", "Host, ms", "Host in all, s"]),
-}
-
-
 @click.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option(
     "--set", "names", multiple=True, default=SETS, help="A number generates that many rows."
 )
-@click.option("--table", "tables", multiple=True, default=tuple(TABLES), type=click.Choice(TABLES))
-def main(folder: Path, names: tuple[str, ...], tables: tuple[str, ...]) -> None:
+def main(folder: Path, names: tuple[str, ...]) -> None:
     """Time default fits."""
-    warnings.filterwarnings("ignore", module="sklearn")  # classes absent from the test rows
     SBBClassifier(effort=0.01).fit(*dense(60_000, 28, 0))  # loads the compiled code
-    for measure, titles in map(TABLES.__getitem__, tables):
-        print(f"\n| Set | Rows | {' | '.join(titles)} |\n{'|---' * (2 + len(titles))}|")
-        for name in names:
-            split = split_of(folder, name)
-            cells = ["generated" if name.isdigit() else name, f"{len(split[0]):,}", *measure(split)]
-            print(f"| {' | '.join(cells)} |", flush=True)
+    rows = []
+    for name in names:
+        X, y = dense(int(name), 28, 0) if name.isdigit() else load_split(folder, name)[::2]
+        single, double = (timed(partial(fit, X, y, n))[1] for n in (1, 2))
+        title = "generated" if name.isdigit() else name
+        rows.append([title, f"{len(X):,}", f"{single / double:.2f}x", *host_time(X, y)])
+    titles = [
+        "Two cores against one",
+        "Rounds",
+        "Waits",
+        "Kernels, ms",
+        "Host, ms",
+        "Host in all, s",
+    ]
+    print_table(["Set", "Rows", *titles], rows)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from sbbgpu.variation.random import draw, spawn
 _RIDGE, _LEAST_CURVATURE, _LEAST_GAIN = 16.0, 4.0, 3.0  # in sampled points
 _USUAL_NEED = 0.5  # per row; where rows need more, as in regression, a gain counts for more
 # Trees are small where rows are noisy, and there a longer program's gain is more often chance.
-_HANDICAP = 4.0  # per instruction, times the leaves
+_HANDICAP = 12.0  # per instruction, times the leaves of a round's trees
 _MIN_SAMPLE = 1024
 _N_SCREENS = 8  # outputs for which the first pool's features are chosen
 _BINNED_AT_ONCE = 16  # programs
@@ -57,8 +57,10 @@ class Grown(NamedTuple):
 
 
 class DeepGrowth:
-    def __init__(self, run: Residuals, sampler: Sampler, log: TreeLog, pool: Pool) -> None:
-        self.sampler, self.log, self.pool = sampler, log, pool
+    def __init__(
+        self, run: Residuals, sampler: Sampler, log: TreeLog, pool: Pool, max_size: int
+    ) -> None:
+        self.sampler, self.log, self.pool, self.max_size = sampler, log, pool, max_size
         n_outputs = run.loss.n_outputs
         self.outputs = range(n_outputs == 2, n_outputs)  # two classes need only one score
         self.move_to(run)
@@ -81,8 +83,8 @@ class DeepGrowth:
             width = self.pool.code.shape[1]
             known = [*material.seeds, *self.log.latest_programs()]
             seeds = [seed for seed in known if len(seed) < width]
-            best = np.argsort(-gains[material.features], kind="stable")[:POOL_SIZE]
-            plain = plain_bidders(material.features[best], width)
+            gains[~self._affordable()] = -1
+            plain = plain_bidders(np.argsort(-gains, kind="stable")[:POOL_SIZE], width)
             code = pad_rows([*seeds[: POOL_SIZE // 2], *plain])[:POOL_SIZE]
             self.admit(search.newcomers(code))
 
@@ -95,7 +97,8 @@ class DeepGrowth:
         def evolve(i: int, rng: np.ndarray) -> Newcomers | None:
             search = self._search(i, needs, effort.n_points, rng)
             cells = self.log.top(self.outputs[i], N_CELLS - 1)
-            return search.evolve(self.pool, cells, effort, material) if search else None
+            terms = (effort, material, self._affordable())
+            return search.evolve(self.pool, cells, *terms) if search else None
 
         chosen = draw(rng, needs, n_searches if self.pool.lengths.any() else 0).tolist()
         grow = partial(self._grow, needs, max_splits, spawn(rng))
@@ -114,12 +117,12 @@ class DeepGrowth:
         trees = Trees.of([0], [tree.binned(size)], [change.astype(np.float32)])
         return self.run.try_change(tree.output, partial(self.backend.add_binned, trees, self._bins))
 
-    def add(self, trees: list[Grown], rate: float, room: int, max_levels: int) -> bool:
+    def add(self, trees: list[Grown], rate: float, max_levels: int) -> bool:
         """Add a share `rate` of each tree's steps. Say whether the limits leave room for more."""
-        log, pool, limit = self.log, self.pool, self.log.size + room
+        log, pool = self.log, self.pool
         added, gains, has_room = [], np.zeros(POOL_SIZE), not trees
         for tree in trees:
-            size = log.n_fitting(tree.splits["column"], pool.code, limit - log.size)
+            size = log.n_fitting(tree.splits["column"], pool.code, self.max_size - log.size)
             if size and log.levels[tree.output] < max_levels:
                 actions = (tree.steps(size) * (rate * self.run.spread)).astype(np.float32)
                 actions[abs(actions) < SMALLEST_ACTION] = 0
@@ -141,6 +144,9 @@ class DeepGrowth:
         self.pool, places = self.pool.joined_by(*newcomers)
         self._bin(places)
 
+    def _affordable(self) -> np.ndarray:
+        return self.log.affordable(self.max_size - self.log.size)
+
     def _groups(self) -> list[range]:
         return [self.outputs[i : i + MAX_OUTPUTS] for i in range(0, len(self.outputs), MAX_OUTPUTS)]
 
@@ -156,7 +162,8 @@ class DeepGrowth:
     def _grow(self, needs: np.ndarray, max_splits: int, rng: np.ndarray) -> list[Grown]:
         """Outputs share the sample in proportion to their need. A row matters to about two."""
         trees: list[Grown] = []
-        run, shares = self.run, self.pool.shares(_HANDICAP / (max_splits + 1))
+        run, handicap = self.run, _HANDICAP / (max_splits + 1) / len(needs)
+        shares = self.pool.shares(handicap, self._affordable())
         n_points = run.n_training * min(len(needs), 2)
         sizes = np.maximum(n_points * needs / needs.sum(), min(_MIN_SAMPLE, run.n_training))
         least_gain = _LEAST_GAIN * min(1.0, _USUAL_NEED * n_points / needs.sum())

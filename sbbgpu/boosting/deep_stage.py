@@ -21,14 +21,14 @@ _RATE, _FIRST_RATE, _HIGHEST_RATE = 0.1, 0.15, 0.7
 _HASTE = 4.0  # in rounds times the rate: how long the first rate would take to halve
 _SEARCHES = 0.3  # a round has the root of this times its trees
 _TOTAL_RATE = 6.0  # with few rounds to spend, the rates of all of them should add up to this
+_NARROW, _WIDEST = 160, 6  # features; and the most by which more of them multiply the effort
 _ROUNDS = 2000  # the most, at an effort of 1
-_PATIENCE = 1.0  # in rounds times the rate
+_PATIENCE = 1.5  # in rounds times the rate
 _FIRST_LEAVES, _FEWEST_LEAVES = 32, 8
 _RELIABILITY = 0.6  # that the later splits of a tree should have
 _SET_ROUNDS, _SET_GROWTH = 4, 24  # on a working set; later, one for every so many done
 _SIZING = 2.5  # in rounds times the rate: how long trees are resized
 _KEPT = 0.4  # the share of its trees that a refitted model keeps
-_FAMILIAR = 0.88  # it is refitted if their training loss is under this share of the held-out loss
 _FEWEST_REFITTED = 10  # levels
 
 
@@ -49,14 +49,19 @@ class Deep:
             run.reset(start.voters, start.offsets, trees)
             pool = start.pool or Pool.empty(settings.max_program_length + 1)
             log = TreeLog(trees, n_outputs, table_sizes)
-            self.growths.append(DeepGrowth(run, sampler, log, pool))
+            self.growths.append(
+                DeepGrowth(run, sampler, log, pool, plan.max_size - self._base_size)
+            )
 
+        # A pool holds little of a wide table at a time, which takes more and shorter steps.
+        width = learner.working_sets.n_features / _NARROW if len(learner.runs) == 1 else 1
+        self._care = settings.effort * min(max(width, 1), _WIDEST)
         # A limit on the size is best spent on small trees, and few trees need long steps.
         room = (plan.max_size - self._base_size) / len(self.growths[0].outputs)
         self._most_leaves = min(MAX_SPLITS + 1, max(4, math.sqrt(max(room, 0)) / 4))
-        self._n_rounds = max(math.ceil(_ROUNDS * settings.effort), 2 * _SET_ROUNDS * n_sets)
+        self._n_rounds = max(math.ceil(_ROUNDS * self._care), 2 * _SET_ROUNDS * n_sets)
         n_rounds = min(self._n_rounds, plan.max_levels, max(1, room / (3 * self._most_leaves)))
-        self._rate = min(max(_RATE / settings.effort**0.5, _TOTAL_RATE / n_rounds), _HIGHEST_RATE)
+        self._rate = min(max(_RATE / math.sqrt(self._care), _TOTAL_RATE / n_rounds), _HIGHEST_RATE)
         self._effort = _SEARCH.unless_set(settings)
 
     def step(self) -> None:
@@ -75,8 +80,7 @@ class Deep:
             n_leaves = self._resized(n_leaves, [trees for trees, *_ in results])
         has_room = []
         for growth, (trees, *found) in zip(self.growths, results, strict=True):
-            room = self.plan.max_size - self._base_size - growth.log.size
-            has_room.append(growth.add(trees, rate, room, self.plan.max_levels - self._base_levels))
+            has_room.append(growth.add(trees, rate, self.plan.max_levels - self._base_levels))
             for newcomers in filter(None, found):
                 growth.admit(newcomers)
         progress.n_leaves, progress.rate = n_leaves, progress.rate + rate
@@ -108,7 +112,7 @@ class Deep:
 
     def _n_searches(self) -> int:
         n_outputs = len(self.growths[0].outputs)
-        mean = math.sqrt(n_outputs * self.learner.settings.effort * _SEARCHES)
+        mean = math.sqrt(n_outputs * self._care * _SEARCHES)
         return int(mean * (self.progress.rounds + 1) + 0.5) - int(mean * self.progress.rounds + 0.5)
 
     def _is_first_pass(self) -> bool:
@@ -142,8 +146,8 @@ class Deep:
 def refit(learner: Learner, plan: StagePlan) -> None:
     """Grow the default's later trees again, with the held-out rows too, to no larger a size.
 
-    That pays where trees know their training rows much better than others. The result has no
-    held-out rows of its own, so it takes the default's place on the front, and its figures.
+    The result has no held-out rows of its own, so it takes the default's place on the front, and
+    its figures.
     """
     default, progress = default_of(learner.state.candidates), learner.state.progress
     if not (default.run.trees and default.n_levels >= _FEWEST_REFITTED):
@@ -152,10 +156,9 @@ def refit(learner: Learner, plan: StagePlan) -> None:
     progress.spreads, progress.rate = [learner.loss.spread(default.loss)], math.inf
     stage = Deep(learner, plan._replace(start=Stack.of(*default.run[:2], kept)))
     (run,) = learner.runs
-    if run.training_loss() > _FAMILIAR * default.loss * run.n_training:
-        return
     run.release_held_out()
-    run.spread, stage.plan = progress.spreads[0], plan._replace(max_size=default.size - 1)
+    run.spread = progress.spreads[0]
+    stage.growths[0].max_size -= plan.max_size - (default.size - 1)
     progress.n_leaves = 1.0 + int(kept.sizes[-learner.loss.n_outputs :].max())
     while not progress.is_over and stage.size()[1] < default.n_levels:
         if learner.must_stop:

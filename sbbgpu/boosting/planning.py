@@ -11,6 +11,7 @@ from sbbgpu.boosting.learner import Problem, StagePlan
 from sbbgpu.boosting.stages import Broad, Revising, Smooth
 from sbbgpu.boosting.working_sets import affords_siblings
 from sbbgpu.programs.stack import Stack
+from sbbgpu.settings import UNLIMITED
 
 _STAGES: dict[str, Any] = {"deep": Deep, "refit": refit, "smooth": Smooth, "broad": Broad}
 _ROW_BUDGET = 2.2e7
@@ -40,13 +41,15 @@ def plan_stages(problem: Problem, start: Stack | None) -> list[StagePlan]:
 
     if start and start.trees:
         return [plan("deep", 1.0, cap)]
+    if levels == 1:  # without a limit, a team stays readable
+        largest = n_outputs * settings.max_team_size * (settings.max_program_length + 1)
+        usual = max(2 * small, start.n_instructions + small if start else 0)
+        size = usual if cap == UNLIMITED else min(cap, max(largest, usual))
+        return [plan("compact" if start else "team", 1.0, size)]
+    if start and cap <= 4 * small:
+        return [plan("compact", 1.0, cap)]
     if start:
-        cap = min(cap, 4 * small) if levels == 1 else cap
-        if cap <= 4 * small:
-            return [plan("compact", 1.0, cap)]
         return [plan("deep", 2.0, cap), plan("smooth", 1.0, cap)]
-    if levels == 1:
-        return [plan("team", 1.0, min(cap, 2 * small))]
     sizes = (min(cap, small), min(cap, 2 * small))
     if cap <= _TIGHT * small:  # searches keep their size, so that more room does no harm
         shares = (0.2, 0.5 * max(1.0, sizes[1] / small))

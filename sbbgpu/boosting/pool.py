@@ -8,7 +8,7 @@ import numpy as np
 
 from sbbgpu.backends.histograms import N_BINS
 from sbbgpu.jit import jit
-from sbbgpu.programs.encoding import INSTRUCTION
+from sbbgpu.programs.encoding import FEATURE, INSTRUCTION
 
 POOL_SIZE = 64
 _N_PLAIN = 32  # so many of the programs that just bid a feature cannot be crowded out
@@ -31,9 +31,14 @@ class Pool(NamedTuple):
     def lengths(self) -> np.ndarray:
         return (self.code["op"] != 0).sum(axis=1)
 
-    def shares(self, handicap: float) -> np.ndarray:
-        """How much of each program's gain counts, at a `handicap` per further instruction."""
-        return (1 / (1 + handicap * np.maximum(self.lengths - 1, 0))).astype(np.float32)
+    def shares(self, handicap: float, is_allowed: np.ndarray) -> np.ndarray:
+        """How much of each program's gain counts, at a `handicap` per further instruction.
+
+        It is 0 for one that reads a feature which is not allowed.
+        """
+        reads = self.code["mode"] == FEATURE
+        is_barred = (reads & ~is_allowed[self.code["source"] * reads]).any(axis=1)
+        return (~is_barred / (1 + handicap * np.maximum(self.lengths - 1, 0))).astype(np.float32)
 
     def credited(self, gains: np.ndarray) -> Pool:
         return self._replace(usage=self.usage * _FADING + gains)

@@ -28,11 +28,11 @@ _OPERATORS = [
     OPCODES[name] for name in ["add", "sub", "mul", "addmul", "addmul", "distance", "min", "max"]
 ]
 _N_WINNERS, _N_PARENTS, _N_ANCHORS = 6, 8, 32
-_N_DRAWN = 32  # features that a search on a wide table tries, beside those of the pool
+_N_DRAWN = (32, 128)  # of a wide table's features, a search tries a sixth within these bounds
 _CELL_POINTS = 48  # on average, at least
 _BAR = 0.5  # the share of the pool's best gain in a cell that a program must pass
-_THRIFT = 0.03  # the share of its gain that each instruction costs a program
-_P_FRESH = 0.7  # in the first generation
+_THRIFT = 0.015  # the share of its gain that each instruction costs a program
+_P_FRESH = 0.5  # in the first generation
 _RIDGE, _LEAST_CURVATURE = 2.0, 1.0  # in sampled points
 
 
@@ -112,13 +112,16 @@ class PoolSearch:
         bids = self.backend.fetch(self._bids(_renumbered(code, self._numbers)))[:, : self.n_points]
         return Newcomers(code, choose_edges(np.sort(bids), uniforms(self.rng, len(code))))
 
-    def evolve(self, pool: Pool, cells: Trees, effort: Effort, material: Material) -> Newcomers:
+    def evolve(
+        self, pool: Pool, cells: Trees, effort: Effort, material: Material, is_allowed: np.ndarray
+    ) -> Newcomers:
         """A few programs that add most to the pool, and one plain bidder at random."""
-        rng, members, features = self.rng, pool.code[pool.lengths > 0], material.features
-        if len(features) > POOL_SIZE + _N_DRAWN:
-            drawn = features[(uniforms(rng, _N_DRAWN) * len(features)).astype(np.int64)]
-        else:
-            drawn = features
+        is_member = (pool.lengths > 0) & (pool.shares(0.0, is_allowed) > 0)
+        rng, features = self.rng, np.flatnonzero(is_allowed)
+        members = pool.code[is_member if is_member.any() else pool.lengths > 0]
+        drawn, n_drawn = features, min(max(len(features) // 6, _N_DRAWN[0]), _N_DRAWN[1])
+        if len(features) > POOL_SIZE + n_drawn:
+            drawn = features[(uniforms(rng, n_drawn) * len(features)).astype(np.int64)]
         features = np.unique(np.concatenate([drawn, _reads(members), cells.programs.features]))
         self._gather(features, cells)
         width = members.shape[1]
@@ -128,7 +131,7 @@ class PoolSearch:
         elders = members[choose_cover(member_gains, members, 0 * bars, _N_PARENTS)]
 
         code, gains = plain_bidders(np.arange(len(features)), width), self._gains(self.table)
-        gains[members["source"][pool.lengths[pool.lengths > 0] == 1, 0]] = 0
+        gains[_reads(members[members["op"][:, 1] == 0])] = 0  # those that the pool bids already
         palette = self._palette(material)
         for generation in range(effort.n_generations):
             best = code[choose_cover(gains, code, bars, _N_PARENTS)]

@@ -8,6 +8,7 @@ import numpy as np
 from sbbgpu.backends.backend import Array
 from sbbgpu.backends.formulas import PARAMETERS, Formulas
 from sbbgpu.backends.histograms import TOTAL_UNITS
+from sbbgpu.backends.measures import TERM_LIMIT
 from sbbgpu.boosting.losses import MAX_LOSS
 from sbbgpu.boosting.residuals import NOISE, TRAIN, LossFormulas, Residuals, is_drawn
 from sbbgpu.programs.expressions import Expression, feature
@@ -40,8 +41,9 @@ class Sampler:
         self._needs, self._samples = map(functools.cache, (self._lower_needs, self._lower_samples))
 
     def needs(self, run: Residuals, outputs: range) -> np.ndarray:
-        """Each output's total need, in rows of mean weight."""
-        return np.maximum(run.totals(self._needs(outputs), TRAIN, 1 / run.spread), _FAINTEST)
+        """Each output's total need, in rows of mean weight. Too low a one would overflow a sum."""
+        rounding = run.n_training / (TERM_LIMIT * run.row_weight)
+        return np.add(run.totals(self._needs(outputs), TRAIN, 1 / run.spread), rounding)
 
     def draw(
         self, run: Residuals, outputs: range, needs: np.ndarray, sizes: np.ndarray, rng: np.ndarray

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,12 +65,6 @@ class Material(NamedTuple):
     n_registers: int
     seeds: Members  # programs that join the first parents of searches
     table_sizes: np.ndarray  # what reading each feature adds to a model's size
-    features: np.ndarray  # those that `max_instructions` leaves room for
-
-    @classmethod
-    def of(cls, settings: AutoSettings, table_sizes: np.ndarray, seeds: Members = ()) -> "Material":
-        fits = table_sizes <= max(settings.max_instructions // 2, table_sizes.min())
-        return cls(settings.operators, settings.n_registers, seeds, table_sizes, fits.nonzero()[0])
 
 
 class Seat(NamedTuple):
@@ -146,6 +140,8 @@ class Search:
         if not 2 <= len(samples[0].points) <= self.n_points / 2:  # few points still matter
             samples = samples[-1:]
         self.work += CALL_COST
+        tables = self.material.table_sizes * (usage == 0)
+        self._table_fees = np.where(tables > room, _PROHIBITIVE, tables * seat.price)
         if seat.n_scouts:
             return (self._scout(samples[-1], usage),)
         seeds = [seed for seed in self.material.seeds if 0 < len(seed) <= seat.max_length]
@@ -153,8 +149,7 @@ class Search:
             seeds = [seeds[i] for i in draw(self.rng, np.ones(len(seeds)), N_PARENTS - 1)]
         parents = seeds if seat.incumbent is None else [seat.incumbent, *seeds]
         pool, fees, trials = self._prepare(samples, usage, [*seat.rivals, *parents])
-        tables = self.material.table_sizes[pool] * (usage[pool] == 0)
-        fees = fees + np.where(tables > room, _PROHIBITIVE, tables * seat.price)
+        fees = fees + self._table_fees[pool]
 
         def localise(program: np.ndarray) -> np.ndarray:
             return _renumber(program, pool.searchsorted(features_of(program)))
@@ -246,16 +241,17 @@ class Search:
             pool = draw(self.rng, np.ones(len(pool)), self.seat.n_scouts)
         code = _copies(len(pool))
         self.work += _GATHER_COST * len(pool) * self.n_points
-        best = self._screen(code, self._trial(sample, pool)).argmax()
+        best = self._screen(code, self._trial(sample, pool), pool).argmax()
         return _renumber(code[best, :1], pool[best])
 
-    def _screen(self, code: np.ndarray, trial: Trial) -> np.ndarray:
-        """The gains of very short programs, at either sign."""
+    def _screen(self, code: np.ndarray, trial: Trial, features: Any = ...) -> np.ndarray:
+        """The gains of a very short program per feature, at either sign, less its table's fee."""
         self.work += program_cost(0, self.n_points) * len(code)
         self.work += CALL_COST
         tape = self.backend.lower(Jobs.bids(code))
         sums = self.backend.sums(tape, trial.table, MOMENTS, trial.columns)
-        return gains_of(sums, trial.scoring._replace(any_sign=True))
+        gains = gains_of(sums, trial.scoring._replace(any_sign=True))
+        return np.maximum(gains - self._table_fees[features] * trial.scoring.nat, 0)
 
     def _choose_features(
         self, trial: Trial, usage: np.ndarray, known: list[np.ndarray]

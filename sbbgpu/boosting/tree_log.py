@@ -6,6 +6,8 @@ from sbbgpu.boosting.search import features_of
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.trees import Trees
 
+_RESERVE = 64  # instructions
+
 
 class TreeLog:
     def __init__(self, start: Trees, n_outputs: int, table_sizes: np.ndarray) -> None:
@@ -30,6 +32,10 @@ class TreeLog:
             outputs, splits, actions = zip(*self._trees, strict=True)
             self._whole = Trees.of(outputs, splits, actions, Programs.from_rows(self._programs))
         return self._whole[trees]
+
+    def affordable(self, room: int) -> np.ndarray:
+        """Per feature, whether its table is paid for or leaves some of the `room` for splits."""
+        return (self._unpaid == 0) | (self._unpaid + _RESERVE <= room)
 
     def n_fitting(self, programs: np.ndarray, code: np.ndarray, room: int) -> int:
         """How many of a tree's splits, whose bidders are these rows of `code`, fit in `room`."""

@@ -11,11 +11,11 @@ from sbbgpu.backends.cpu import Cpu
 from sbbgpu.backends.streamed import prefetched
 from sbbgpu.boosting.losses import FIRST_SCORE, Loss
 from sbbgpu.boosting.residuals import LossFormulas, Residuals
+from sbbgpu.tables.division import RARE
 from sbbgpu.variation.random import generator, spawn, uniforms
 
 _USE_PER_RENEWAL = 5  # a working set gets this many times the work that bringing it in takes
 _SIBLING_SCORES = 30_000  # rows times classes up to which sibling runs are affordable
-_RARE = 5  # a class with fewer rows needs all of them for training
 
 
 class WorkingSet(NamedTuple):
@@ -96,7 +96,7 @@ def hold_out(
     period = 5 if has_siblings else max(10, n_rows // 50_000)
     spare = np.full(n_rows, n_rows >= 2 * period)
     if n_outputs > 1:
-        spare &= np.bincount(targets)[targets] >= _RARE
+        spare &= np.bincount(targets)[targets] >= RARE
     masks = [(spare & (ranks % period == fold))[places] for fold in range(n_folds)]
     masks = [mask for mask in masks if mask.any()]
     return [none, *masks] if has_siblings or not masks else masks

@@ -36,7 +36,11 @@ class StackSBB(BaseSBB):
                 raise ValueError("warm_start cannot change the preset")
             features, start = self.model_.features, self.model_.form
             if self.n_instructions_ > settings.max_instructions or start.n_levels > settings.levels:
-                raise ValueError("warm_start cannot shrink a model: use select, or fit afresh")
+                raise ValueError(
+                    f"warm_start cannot shrink a model of {start.n_levels:,} levels and "
+                    f"{self.n_instructions_:,} instructions, rates included: raise the limit, "
+                    "use select, or fit afresh"
+                )
         else:
             n_classes = loss.n_outputs if loss.n_outputs > 1 else 0
             features, rates = scaled_features(
@@ -54,7 +58,7 @@ class StackSBB(BaseSBB):
             sample, self.columns_, features, rates, self._encode_targets
         )
 
-        material = Material.of(settings, features.table_sizes, seeds)
+        material = Material(settings.operators, settings.n_registers, seeds, features.table_sizes)
         problem = Problem(working_sets, loss, settings, material, self._seed, self._rate())
         checkpoint, plans = training.checkpoint, plan_stages(problem, start)
 

@@ -80,9 +80,8 @@ class StreamSBB(StackSBB):
             WorkingSet(X, sample.targets, weights, np.zeros(len(X), bool))
         )
         settings, seed = make_settings(AutoSettings, vars(self)), self._seed + stream.n_rows
-        problem = Problem(
-            working_sets, loss, settings, Material.of(settings, features.table_sizes), seed
-        )
+        material = Material(settings.operators, settings.n_registers, (), features.table_sizes)
+        problem = Problem(working_sets, loss, settings, material, seed)
         plan = plan_following(problem, start, n_new, len(X) / n_effective)
         learner = Learner(problem, lambda _: False, interrupt)
         last = learner.fit(Placement(self.device, self.n_jobs), [plan], deadline)[-1]

@@ -17,7 +17,7 @@ _SPARSE_WIDTH = 1000  # a sparse working set keeps at least this many columns
 _SAMPLE_VALUES = 1 << 24
 _N_RUNS = 2048  # in one stripe
 _MOST_CLASSES = 10_000  # beyond any classifier's limit, and counting stops
-_RARE = 5  # a class with fewer rows needs all of them for training
+RARE = 5  # a class with fewer rows needs all of them for training
 
 
 def default_working_rows(rows: Rows, rules: int) -> int:
@@ -43,7 +43,7 @@ class Division:
         counts, n_held = self._counts.to_numpy(), min(50_000, size // 10)
         typical = n_held / len(y)
         p_held = np.minimum(0.1, np.maximum(typical, n_held / (4 * len(counts)) / counts))
-        p_held[counts < _RARE] = 0
+        p_held[counts < RARE] = 0
         p_core = p_held + has_classes * max(16, size / (32 * len(counts))) / counts
 
         rng, parts = generator(0), []

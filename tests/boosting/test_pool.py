@@ -93,3 +93,16 @@ def test_the_log_counts_what_its_trees_hold():
             log.add(0, first.splits[:n], first.actions[: n + 1], code)
             sizes.append(log.size)
         assert (not count or sizes[0] <= room) and (count == len(first.splits) or sizes[1] > room)
+
+
+@pytest.mark.parametrize("heaviest", [1e3, 1e9, 1e12, 1e30])
+def test_no_weight_makes_a_sample_overflow(heaviest):
+    rng, cpu, n = np.random.default_rng(0), Cpu(), 3000
+    formulas, weights = LossFormulas(cpu, LogLoss(2)), np.r_[heaviest, np.ones(n - 1)]
+    rest = (rng.random(n) < 0.2, rng.random(n))
+    run = Residuals(formulas, cpu.place(np.ones((n, 1))), np.arange(n) % 2, weights, *rest)
+    for offset in (0.0, 12.0, 30.0):
+        run.reset([], [offset, 0.0])
+        needs = (sampler := Sampler(formulas)).needs(run, range(1, 2))
+        sample = sampler.draw(run, range(1, 2), needs, np.array([1024]), generator(0))
+        assert abs(sample.table).sum(dtype=float) < 2 * TOTAL_UNITS

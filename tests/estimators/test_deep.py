@@ -178,10 +178,10 @@ def test_rates_count_towards_the_size(cap):
 
 def test_copies_of_a_row_stay_on_one_side():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(4000, 6))
-    y = X[:, 0] + rng.normal(size=4000) > 0
-    fitted = quick("auto", effort=0.2).fit(np.tile(X[:600], (4, 1)), np.tile(y[:600], 4))
-    assert fitted.front_["validation_score"].max() < fitted.score(X[600:], y[600:]) + 0.08
+    X = rng.normal(size=(6000, 6))
+    y = X[:, 0] + rng.normal(size=6000) > 0
+    fitted = quick("auto", effort=0.2).fit(np.tile(X[:3000], (3, 1)), np.tile(y[:3000], 3))
+    assert fitted.front_["validation_score"].max() < fitted.score(X[3000:], y[3000:]) + 0.05
 
 
 def test_rows_that_repeat_by_chance_are_still_learned():
@@ -189,3 +189,14 @@ def test_rows_that_repeat_by_chance_are_still_learned():
     X, answers = rng.integers(12, size=(3000, 2)), rng.random((12, 12)) < 0.5
     y = answers[X[:, 0], X[:, 1]]
     assert quick("auto").fit(X, y).score(X, y) > 0.97
+
+
+@pytest.mark.parametrize(
+    "limit", [{"levels": 1}, *({"max_instructions": cap} for cap in (100, 600, 610, 700))], ids=str
+)
+def test_a_table_that_does_not_fit_hides_no_other_feature(limit):
+    rng = np.random.default_rng(0)
+    codes, effects, numbers = rng.integers(300, size=(2, 9000)), *rng.normal(size=(2, 2, 9000))
+    X = pd.DataFrame(dict(zip("pqab", [*codes.astype(str), *numbers], strict=True)))
+    y = 2 * (effects[0, codes[0]] + effects[1, codes[1]]) + 1.3 * np.sign(X["a"]) > 0
+    assert quick("auto", effort=0.2, **limit).fit(X, y).score(X, y) > 0.64
