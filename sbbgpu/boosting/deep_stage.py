@@ -17,15 +17,16 @@ from sbbgpu.programs.stack import Stack
 from sbbgpu.programs.trees import MAX_SPLITS
 
 _SEARCH = Effort(n_points=2048, n_children=96, n_generations=2)
-_RATE, _FIRST_RATE, _HIGHEST_RATE = 0.1, 0.15, 0.7
-_HASTE = 4.0  # in rounds times the rate: how long the first rate would take to halve
+_RATE, _FIRST_RATE, _HIGHEST_RATE = 0.1, 0.24, 0.7
+_HASTE = 2.5  # in rounds times the rate: how long the first rate would take to halve
 _SEARCHES = 0.3  # a round has the root of this times its trees
 _TOTAL_RATE = 6.0  # with few rounds to spend, the rates of all of them should add up to this
 _NARROW, _WIDEST = 160, 6  # features; and the most by which more of them multiply the effort
 _ROUNDS = 2000  # the most, at an effort of 1
 _PATIENCE = 1.5  # in rounds times the rate
 _FIRST_LEAVES, _FEWEST_LEAVES = 32, 8
-_RELIABILITY = 0.6  # that the later splits of a tree should have
+_LEAF_ROWS = 40  # of the average class, per leaf of its tree
+_RELIABILITY = 0.65  # that the later splits of a tree should have
 _SET_ROUNDS, _SET_GROWTH = 4, 24  # on a working set; later, one for every so many done
 _SIZING = 2.5  # in rounds times the rate: how long trees are resized
 _KEPT = 0.4  # the share of its trees that a refitted model keeps
@@ -58,7 +59,8 @@ class Deep:
         self._care = settings.effort * min(max(width, 1), _WIDEST)
         # A limit on the size is best spent on small trees, and few trees need long steps.
         room = (plan.max_size - self._base_size) / len(self.growths[0].outputs)
-        self._most_leaves = min(MAX_SPLITS + 1, max(4, math.sqrt(max(room, 0)) / 4))
+        by_rows = max(_FEWEST_LEAVES, learner.n_rows / (_LEAF_ROWS * n_outputs))
+        self._most_leaves = min(MAX_SPLITS + 1, by_rows, max(4, math.sqrt(max(room, 0)) / 4))
         self._n_rounds = max(math.ceil(_ROUNDS * self._care), 2 * _SET_ROUNDS * n_sets)
         n_rounds = min(self._n_rounds, plan.max_levels, max(1, room / (3 * self._most_leaves)))
         self._rate = min(max(_RATE / math.sqrt(self._care), _TOTAL_RATE / n_rounds), _HIGHEST_RATE)
@@ -106,9 +108,8 @@ class Deep:
 
     def _current_rate(self) -> float:
         """While there is much to learn, longer steps do no harm."""
-        early = _FIRST_RATE / _RATE / (1 + self.progress.rate / _HASTE)
-        rate = min(self._rate * max(1.0, early), _HIGHEST_RATE)
-        return self.learner.settings.learning_rate or rate
+        early = _FIRST_RATE / max(1.0, self._care) / (1 + self.progress.rate / _HASTE)
+        return self.learner.settings.learning_rate or max(self._rate, early)
 
     def _n_searches(self) -> int:
         n_outputs = len(self.growths[0].outputs)
