@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -28,8 +29,8 @@ def main(results: Path) -> None:
     def means(rows: pd.DataFrame) -> pd.DataFrame:
         return rows.drop(columns="learner").groupby("set").mean().reindex(LARGE)
 
-    def table(titles: list[str], cells: Callable[[str], list[str]]) -> None:
-        print_table(["Set", *titles], [[n + "*" * (n in TUNING), *cells(n)] for n in LARGE])
+    def table(titles: list[str], cells: Callable[[str], list[str]], names: Any = LARGE) -> None:
+        print_table(["Set", *titles], [[n + "*" * (n in TUNING), *cells(n)] for n in names])
 
     learners = {name: means(rows) for name, rows in runs.groupby("learner")}
     ours, peer = learners["sbbgpu"], means(best_peers(runs))
@@ -45,7 +46,7 @@ def main(results: Path) -> None:
         "Whole size": ours["size"] / peer["size"],
         "Batch": ours["batch_us"] / peer["batch_us"],
         "One row": ours["row_us"] / peer["row_us"],
-    })  # fmt: skip
+    }).dropna(subset="Log loss")  # fmt: skip
 
     def quality(name: str) -> list[str]:
         figures = (each.loc[name, ["loss", "accuracy", "seconds"]] for each in everyone.values())
@@ -57,13 +58,13 @@ def main(results: Path) -> None:
     def sizes(name: str) -> list[str]:
         pairs = [(ours[column][name], peer[column][name]) for column in ("size", "batch_us")]
         kilobytes = [each["bytes"][name] / 1000 for each in (ours, peer)]
-        forms = ("{:,.0f} / {:,.0f}", "{:.2f} / {:.1f}", "{:,.0f} / {:,.0f}")
-        return [shown(form, *pair) for form, pair in zip(forms, [*pairs, kilobytes], strict=True)]
+        cells = zip(("{:,.0f}", "{:.2f}", "{:,.0f}"), [*pairs, kilobytes], strict=True)
+        return [" / ".join(filter(None, (shown(form, x) for x in pair))) for form, pair in cells]
 
     table(["Rows", *everyone], quality)
-    table(list(ratios), lambda name: [shown("{:.3g}", x) or "never" for x in ratios.loc[name]])
+    table(list(ratios), lambda name: [shown("{:.3g}", x) or "never" for x in ratios.loc[name]], ratios.index)
     table(["Size", "Batch, µs a row", "File, kB"], sizes)
-    losses = np.log(ratios["Log loss"].drop(list(UNAVERAGED)))
+    losses = np.log(ratios["Log loss"].drop(list(UNAVERAGED), errors="ignore"))
     print(f"Log loss, geometric mean without {', '.join(UNAVERAGED)}: {np.exp(losses.mean()):.3f}")
     print("Medians:", ratios.fillna(np.inf).median().round(3).to_dict())
 
