@@ -62,7 +62,11 @@ def main(results: Path) -> None:
         return [" / ".join(filter(None, (shown(form, x) for x in pair))) for form, pair in cells]
 
     table(["Rows", *everyone], quality)
-    table(list(ratios), lambda name: [shown("{:.3g}", x) or "never" for x in ratios.loc[name]], ratios.index)
+    table(
+        list(ratios),
+        lambda name: [shown("{:.3g}", x) or "never" for x in ratios.loc[name]],
+        ratios.index,
+    )
     table(["Size", "Batch, µs a row", "File, kB"], sizes)
     losses = np.log(ratios["Log loss"].drop(list(UNAVERAGED), errors="ignore"))
     print(f"Log loss, geometric mean without {', '.join(UNAVERAGED)}: {np.exp(losses.mean()):.3f}")

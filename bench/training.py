@@ -56,7 +56,7 @@ def fit(X: Any, y: Any, n_jobs: int) -> SBBClassifier:
 
 def host_time(X: Any, y: Any) -> list[str]:
     watch = Stopwatch()
-    with mock.patch.object(Placement, "run", lambda _, attempt, n: attempt(watch, DEVICE_BYTES)):
+    with mock.patch.object(Placement, "run", lambda _, attempt: attempt(watch, DEVICE_BYTES)):
         model, seconds = timed(lambda: fit(X, y, 1))
     n_rounds, host = len(model.history_), seconds - watch.seconds
     return [

@@ -48,7 +48,7 @@ INLINE float4 pack(const Values& values, int q) {
 
 INLINE void read_feature(Values& values, unsigned feature, const Memory& memory) {
     const float4* const row = (const float4*)(memory.features + feature * memory.pitch);
-    FOR_QUADS unpack(values, q, __ldg(row + 32 * q));
+    FOR_QUADS unpack(values, q, row[32 * q]);  // not __ldg: a launch may update its own table
 }
 
 INLINE void read_slot(Values& values, int slot, const Memory& memory) {
@@ -190,14 +190,17 @@ INLINE void compare(int sink, Values& values, const char* targets) {
     FOR_OUTCOMES(COMPARE)
 }
 
-// Warp `w` of a block runs steps `cuts[p]` to `cuts[p + 1]`, with p = group * warps + w. One more
-// step must be readable after each part. Job `j` goes to the row at byte `(j - first_job) *
-// out_pitch` of `out`: its values, or the outcomes or sums over `columns` that `sink` names.
+// The steps follow the `cuts`, which count steps from their own start. Warp `w` of a block runs
+// steps `cuts[p]` to `cuts[p + 1]`, with p = group * warps + w. One more step must be readable after
+// each part. Job `j` goes to the row at byte `(j - first_job) * out_pitch` of `out`: its values, or
+// the outcomes or sums over `columns` that `kind` names.
 extern "C" __global__ void __launch_bounds__(32 * MAX_WARPS, 1)
-interpret(const int4* steps, const long long* cuts, int n_groups, int n_slots, const float* table,
-          long long pitch, long long n_points, int sink, const float* columns, void* out,
-          long long out_pitch, int first_job) {
+interpret(const long long* cuts, long long groups, long long slots, const float* table,
+          long long pitch, long long n_points, long long kind, const float* columns, void* out,
+          long long out_pitch, long long first_job) {
     extern __shared__ float4 shared[];
+    const int4* const steps = (const int4*)cuts;
+    const int n_groups = groups, n_slots = slots, sink = kind;
     const int lane = threadIdx.x % 32;
     // The shuffle tells the compiler that all lanes take the same branches.
     const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
@@ -226,7 +229,7 @@ interpret(const int4* steps, const long long* cuts, int n_groups, int n_slots, c
         } else {
             Values& values = best;  // no auction is open, and this saves registers
             fetch(values, step.a_kind(), step.a(), memory, latest);
-            char* const row = (char*)out + (step.b() - first_job) * out_pitch;
+            char* const row = (char*)out + (step.b() - (int)first_job) * out_pitch;
             switch (sink) {
 #define ADD(number, Measure)                                                                   \
     case number:                                                                               \

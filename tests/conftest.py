@@ -40,6 +40,7 @@ def emulator(require):
     require(why_unavailable())
     with installed_as_cupy(EmulatedGpu()) as gpu:
         yield gpu
+    assert not gpu.races
 
 
 def _why_no_gpu():

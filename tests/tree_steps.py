@@ -24,8 +24,8 @@ def problem(seed, n_points=700):
     return bids, edges, derivatives, limits
 
 
-def grown(backend, seed):
-    bids, edges, derivatives, limits = problem(seed)
+def grown(backend, seed, n_points=700):
+    bids, edges, derivatives, limits = problem(seed, n_points)
     table = backend.place(bids)
     bins = backend.new_bins(WIDTH, table)
     for columns in np.split(np.arange(WIDTH)[::-1].copy(), [5]):

@@ -112,4 +112,7 @@ def not_finite(point: int, column: int) -> ValueError:
 
 def is_on_gpu(X: Any) -> bool:
     """Whether `X` offers itself through DLPack from CUDA memory, plain (2) or managed (13)."""
-    return hasattr(X, "__dlpack_device__") and X.__dlpack_device__()[0] in (2, 13)
+    if type(X) is np.ndarray:
+        return False
+    is_array = hasattr(X, "__dlpack_device__") and hasattr(X, "shape")  # Arrow's may raise
+    return is_array and X.__dlpack_device__()[0] in (2, 13)

@@ -15,10 +15,10 @@ import numpy as np
 
 from sbbgpu.backends.backend import Backend
 from sbbgpu.backends.cpu import Cpu
-from sbbgpu.backends.cpu_trees import best_cut
 from sbbgpu.backends.cuda_plan import Tuning, lower_within
+from sbbgpu.backends.devices import Work
 from sbbgpu.backends.histograms import Limits
-from sbbgpu.backends.levelwise import grow_levelwise
+from sbbgpu.backends.levelwise import grow_from_histograms
 from sbbgpu.backends.measures import MEASURES, Measure
 from sbbgpu.backends.shard import Handle, pack
 from sbbgpu.backends.workers import WorkerLost, Workers
@@ -34,12 +34,12 @@ def run_on_cluster(
     client: Any,
     device: str,
     n_jobs: int | None,
-    n_points: int,
+    work: Work | None,
 ) -> None:
     """Call `attempt(backend, room)`, and again on the workers of the day whenever one is lost."""
     for n_losses in itertools.count(1):
         try:
-            with closing(Workers(client, device, n_jobs, n_points)) as workers:
+            with closing(Workers(client, device, n_jobs, work)) as workers:
                 cluster = Cluster(workers)
                 return attempt(cluster, cluster.room)
         except WorkerLost as error:
@@ -176,12 +176,13 @@ class Cluster:
         self._tell("bin", bids.handle, edges, bins.number, columns)
 
     def grow(self, bins: _Key, derivatives: _Spread, limits: Sequence[Limits]) -> list[np.ndarray]:
-        def find_cuts(nodes: np.ndarray, owners: Sequence[Limits]) -> np.ndarray:
-            call = ("histograms", bins.number, derivatives.handle, nodes, len(owners))
-            histograms = np.asarray(sum(self.workers.ask(*call)))
-            return np.concatenate([*map(best_cut, histograms, owners)])
+        key = _Key(self.workers, next(self._numbers))
+        self._tell("nodes", key.number, bins.number, derivatives.handle)
 
-        return grow_levelwise(find_cuts, limits)
+        def divide(divisions: np.ndarray) -> np.ndarray:
+            return np.asarray(sum(self.workers.ask("divide", key.number, divisions)))
+
+        return grow_from_histograms(divide, limits)
 
     def add_binned(self, trees: Trees, bins: _Key, scores: _Spread) -> None:
         self._tell("add_binned", trees, bins.number, scores.handle)

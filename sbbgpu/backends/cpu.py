@@ -6,14 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from sbbgpu.backends.arrays import off_gpu
 from sbbgpu.backends.backend import Compute, Fill, not_finite
 from sbbgpu.backends.cpu_interpreter import TARGET, TILE
 from sbbgpu.backends.cpu_leaves import SWEEP, add_by_bids, add_by_bins
 from sbbgpu.backends.cpu_loops import CACHE_LINE, CONVERT, COPY
 from sbbgpu.backends.cpu_sharing import Output, run_shared, threads_for
-from sbbgpu.backends.cpu_trees import Bins, cell_gains, fill_nodes, grow_tree, sort_into_bins
+from sbbgpu.backends.cpu_trees import (
+    Bins,
+    cell_gains,
+    divide_nodes,
+    grow_tree,
+    list_sample,
+    sort_into_bins,
+)
 from sbbgpu.backends.cpu_vectors import LANES
-from sbbgpu.backends.histograms import GROWN, N_BINS, Limits
+from sbbgpu.backends.histograms import GROWN, Limits
 from sbbgpu.backends.measures import MEASURES, Measure, Outcome
 from sbbgpu.backends.threads import run_all
 from sbbgpu.jit import inline, jit
@@ -80,6 +88,20 @@ def zero_table(n_columns: int, n_points: int) -> np.ndarray:
     return table
 
 
+class CpuNodes:
+    """`Nodes` on the host, whose histograms a cluster adds up."""
+
+    def __init__(self, bins: Bins, derivatives: np.ndarray) -> None:
+        points, values = zip(*map(list_sample, derivatives[::2], derivatives[1::2]), strict=True)
+        ends = np.cumsum([0, *map(len, points)])
+        self._sample = (bins, np.concatenate(points), np.concatenate(values))
+        self._spans = np.stack([ends[:-1], ends[1:]], axis=1)
+
+    def divide(self, divisions: np.ndarray) -> np.ndarray:
+        sums, self._spans = divide_nodes(*self._sample, self._spans, divisions)
+        return sums
+
+
 class Cpu:
     """The `Backend` for up to `n_threads` cores."""
 
@@ -98,7 +120,7 @@ class Cpu:
         step = _COPY_VALUES // min(n_columns, _COPY_COLUMNS) & -LANES
         with np.errstate(over="ignore"):
             for start in range(0, n_points, step):
-                _copy_points(X[start : start + step], table, start)
+                _copy_points(off_gpu(X[start : start + step]), table, start)
         return table
 
     def take(self, table: np.ndarray, columns: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -158,13 +180,8 @@ class Cpu:
         run_all(work, range(len(trees)), self.n_threads)
         return trees
 
-    def histograms(
-        self, bins: Bins, derivatives: np.ndarray, nodes: np.ndarray, count: int
-    ) -> np.ndarray:
-        """Those of the `count` nodes that follow `nodes`, for a cluster to add up."""
-        sums = np.zeros((count, len(bins.by_column) * N_BINS), np.int64)
-        fill_nodes(bins, derivatives, nodes, sums)
-        return sums
+    def nodes(self, bins: Bins, derivatives: np.ndarray) -> CpuNodes:
+        return CpuNodes(bins, derivatives)
 
     def add_binned(self, trees: Trees, bins: Bins, scores: np.ndarray) -> None:
         cost = len(trees) / 2 + len(trees.splits) / 70

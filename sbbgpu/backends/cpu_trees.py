@@ -143,13 +143,26 @@ def _partition(column: np.ndarray, last: int, points: np.ndarray, values: np.nda
 
 
 @folded
-def best_leaf(cuts: np.ndarray, least_gain: float) -> int:
-    """The first of the leaves whose cut gains most, or -1 if none gains enough."""
-    leaf, most = -1, least_gain
-    for other in range(len(cuts)):
-        if cuts[other]["gain"] > most:
-            leaf, most = other, cuts[other]["gain"]
-    return leaf
+def best_leaf(gains: np.ndarray, least_gain: float) -> int:
+    """The first of the leaves that gain most, or -1 if none gains enough. No gain is negative."""
+    words, best = gains.view(np.int32), 0
+    for leaf in range(len(words)):  # as integers, so that the loop is vectorised
+        best = max(best, (np.int64(words[leaf]) << 32) + (0xFFFFFFFF - leaf))
+    leaf = 0xFFFFFFFF - (best & 0xFFFFFFFF)
+    return leaf if gains[leaf] > least_gain else -1
+
+
+@jit
+def list_sample(slopes: np.ndarray, curvatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The points whose curvature is not 0, and what each adds to a bin."""
+    points, count = np.empty(len(slopes) + 1, np.uint32), 0
+    for point in range(len(slopes)):
+        points[np.uint64(count)] = point
+        count += curvatures[point] != 0
+    values = np.empty(count, np.int64)
+    for i in range(count):
+        values[i] = _pack(slopes[points[i]], curvatures[points[i]])
+    return points[:count], values
 
 
 @jit
@@ -157,25 +170,20 @@ def grow_tree(
     bins: Bins, slopes: np.ndarray, curvatures: np.ndarray, limits: Limits, out: np.ndarray
 ) -> int:
     """Split the best leaf again and again. Write `GROWN` records to `out`, and count them."""
-    points = np.empty(len(slopes) + 1, np.uint32)
-    count = 0
-    for point in range(len(slopes)):
-        points[np.uint64(count)] = point
-        count += curvatures[point] != 0
-    values, spare_values = np.empty(count, np.int64), np.empty(count, np.int64)
-    spare_points = np.empty(count, np.uint32)
-    for i in range(count):
-        values[i] = _pack(slopes[points[i]], curvatures[points[i]])
+    points, values = list_sample(slopes, curvatures)
+    count, gains = len(points), np.empty(limits.max_splits + 1, np.float32)
+    spare_points, spare_values = np.empty(count, np.uint32), np.empty(count, np.int64)
     n_leaves, scanned = limits.max_splits + 1, np.empty(2 * GROUP, np.float32)
     store, cuts = _new_histograms(n_leaves, bins.by_point.shape[1]), np.empty(n_leaves, GROWN)
     # Per leaf: where its points lie, and its histograms.
     leaves = np.empty((3, n_leaves), np.int64)
     starts, stops, places = leaves[0], leaves[1], leaves[2]
     starts[0], stops[0], places[0] = 0, count, 0
-    _fill(store[0], bins.by_point, points[:count], values)
+    _fill(store[0], bins.by_point, points, values)
     _find_cut(store[0], limits, scanned, cuts[0])
+    gains[0] = cuts[0]["gain"]
     for new in range(1, n_leaves):
-        leaf = best_leaf(cuts[:new], limits.least_gain)
+        leaf = best_leaf(gains[:new], limits.least_gain)
         if leaf < 0:
             return new - 1
         cuts[leaf]["leaf"] = leaf
@@ -197,28 +205,54 @@ def grow_tree(
             larger[i] -= smaller[i]
         for side in (leaf, new):
             _find_cut(store[places[side]], limits, scanned, cuts[side])
+            gains[side] = cuts[side]["gain"]
     return limits.max_splits
 
 
-@entry
-def fill_nodes(bins: Bins, derivatives: np.ndarray, nodes: np.ndarray, out: np.ndarray) -> None:
-    """Add to the histograms of the nodes that follow `nodes`, which levelwise.py describes."""
-    for tree in range(len(derivatives) // 2):
-        for point in range(derivatives.shape[1]):
-            own, node, curvature = bins.by_point[point], tree, derivatives[2 * tree + 1, point]
-            while curvature and node < len(nodes) and nodes[node, 2] >= 0:
-                node = nodes[node, 2] + (own[nodes[node, 0]] > nodes[node, 1])
-            if curvature and 0 <= node - len(nodes) < len(out):
-                value = _pack(derivatives[2 * tree, point], curvature)
-                _add_point(out[node - len(nodes)], own, value)
+@jit
+def divide_nodes(
+    bins: Bins, points: np.ndarray, values: np.ndarray, earlier: np.ndarray, divisions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`Nodes.divide`, and where the new nodes' points start and stop.
+
+    `earlier` says that of the last step's nodes or, at first, of each tree's sample.
+    """
+    sums = _new_histograms(len(divisions), bins.by_point.shape[1])
+    spans = np.empty((2 * len(divisions), 2), np.int64)
+    spare_points, spare_values = np.empty_like(points), np.empty_like(values)
+    for i in range(len(divisions)):
+        parent, column, last, side, tree = divisions[i]
+        start, stop = earlier[parent if parent >= 0 else tree]
+        middle, own = start, slice(start, stop)
+        if parent >= 0:
+            middle += _partition(
+                bins.by_column[column], last, points[own], values[own], spare_points, spare_values
+            )
+        left, right = spans[2 * i], spans[2 * i + 1]
+        left[0], left[1], right[0], right[1] = start, middle, middle, stop
+        start, stop = spans[2 * i + side]
+        _fill(sums[i], bins.by_point, points[start:stop], values[start:])
+    return sums, spans
 
 
 @jit
-def best_cut(histograms: np.ndarray, limits: Limits) -> np.ndarray:
-    """One node's `GROWN` record, as an array."""
-    cuts = np.zeros(1, GROWN)
-    _find_cut(histograms, limits, np.empty(2 * GROUP, np.float32), cuts[0])
-    return cuts
+def best_cuts(
+    filled: np.ndarray, earlier: np.ndarray, divisions: np.ndarray, limits: Limits
+) -> tuple[np.ndarray, np.ndarray]:
+    """The histograms and `GROWN` records of the nodes that some divisions of one tree make."""
+    sums = _new_histograms(2 * len(filled), filled.shape[1] // N_BINS)
+    cuts, scanned = np.zeros(len(sums), GROWN), np.empty(2 * GROUP, np.float32)
+    for node in range(len(sums)):
+        parent, own, lighter = divisions[node // 2, 0], sums[node], filled[node // 2]
+        if node % 2 == divisions[node // 2, 3] or parent < 0:
+            for i in range(len(own)):
+                own[i] = lighter[i]
+        else:
+            whole = earlier[parent]
+            for i in range(len(own)):
+                own[i] = whole[i] - lighter[i]
+        _find_cut(own, limits, scanned, cuts[node])
+    return sums, cuts
 
 
 @kernel(*[types.int64] * 4)

@@ -1,15 +1,17 @@
-"""How a tape and its points are spread over a GPU's blocks and warps."""
+"""How tapes and trees, and their points, are spread over a GPU's blocks and warps."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from sbbgpu.jit import jit
 from sbbgpu.programs.lowering import Jobs, lower
 from sbbgpu.programs.tape import Tape, Target
 
 WARP = 32
 POINTS = (16, 8, 4)  # per thread. More spreads the cost of dispatch; fewer makes slots smaller.
 LARGEST_TILE, SMALLEST_TILE = WARP * POINTS[0], WARP * POINTS[-1]
+CHUNK = 2048  # of a node's points, per block
 
 
 class Tuning(NamedTuple):
@@ -40,7 +42,6 @@ class Plan(NamedTuple):
     groups: int
     blocks: int
     shared_bytes: int
-    cuts: np.ndarray  # each part's first step, then the end, counted from the first segment
 
 
 def padded_length(n_points: int) -> int:
@@ -67,13 +68,12 @@ def plan_launch(
     """Plan for the first `n_points` of a table. The tape has at most `hardware.max_slots`."""
     points, warps = _block_shape(tape.n_slots, table_shape, hardware, tuning)
     tiles = -(-n_points // (WARP * points))
-    starts = tape.segments[:, 0] - tape.segments[0, 0]
-    n_segments = len(starts) - 1
+    n_segments = len(tape.segments) - 1
     # Scarce work goes into smaller blocks, so that it reaches every multiprocessor.
     warps = min(warps, n_segments, -(-n_segments * tiles // hardware.multiprocessors))
     groups = min(-(-n_segments // warps), max(1, tuning.waves * hardware.multiprocessors // tiles))
     shared_bytes = warps * tape.n_slots * 4 * WARP * points
-    return Plan(points, warps, groups, tiles * groups, shared_bytes, _cut(starts, groups * warps))
+    return Plan(points, warps, groups, tiles * groups, shared_bytes)
 
 
 def _block_shape(
@@ -92,9 +92,49 @@ def _block_shape(
     return points, warps // 4 * 4 or max(1, warps)
 
 
-def _cut(starts: np.ndarray, n_parts: int) -> np.ndarray:
-    """Choose among the segments' `starts`, so that the parts have about equally many steps."""
-    if n_parts >= len(starts) - 1:
-        return starts[np.minimum(np.arange(n_parts + 1), len(starts) - 1)]
-    middles = (starts[:-1] + starts[1:]) / 2
-    return starts[np.searchsorted(middles, np.arange(n_parts + 1) * (starts[-1] / n_parts))]
+@jit
+def pack_parts(words: np.ndarray, segments: np.ndarray, n_parts: int) -> np.ndarray:
+    """The kernel's `cuts`, and the steps behind them. `words` has two for each step of the tape.
+
+    The parts are whole segments, and have about equally many steps.
+    """
+    first, n_segments = segments[0, 0], len(segments) - 1
+    n_steps, head = segments[n_segments, 0] - first, n_parts // 2 + 1
+    packed, segment = np.zeros(2 * (head + n_steps + 1), np.int64), 0
+    for part in range(n_parts + 1):
+        goal = 2 * (first + part * n_steps / n_parts)
+        if n_parts >= n_segments:
+            segment = min(part, n_segments)
+        while n_parts < n_segments > segment and segments[segment : segment + 2, 0].sum() < goal:
+            segment += 1
+        packed[part] = head + segments[segment, 0] - first
+    source, target = words[2 * first :], packed[2 * head :]
+    for i in range(2 * n_steps):
+        target[i] = source[i]
+    return packed
+
+
+@jit
+def plan_chunks(
+    divisions: np.ndarray, earlier: np.ndarray, counts: np.ndarray, length: int
+) -> tuple[np.ndarray, int]:
+    """The `plan` of trees.cu and its number of chunks, from the last plan and its `counts`."""
+    n_words = 8 * len(divisions)
+    tasks, n_chunks = np.zeros((len(divisions), 8), np.int32), 0
+    for i, task in enumerate(tasks):
+        for field in range(5):
+            task[field] = divisions[i, field]
+        parent = task[0]
+        task[6] = length if parent < 0 else counts[parent]
+        if parent >= 0:
+            start, size = earlier[parent // 2 * 8 + 5], earlier[parent // 2 * 8 + 6]
+            task[5] = start + parent % 2 * (size - task[6])
+        n_chunks += (task[6] + CHUNK - 1) // CHUNK
+    plan = np.zeros(n_words + 2 * n_chunks + 2 * len(divisions), np.int32)
+    for i, task in enumerate(tasks):
+        for field in range(8):
+            plan[8 * i + field] = task[field]
+        for first in range(0, task[6], CHUNK):
+            plan[n_words], plan[n_words + 1] = i, first
+            n_words += 2
+    return plan, n_chunks

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+import sys
 from collections.abc import Callable
 from importlib import metadata
 from typing import Any, NamedTuple
@@ -41,6 +42,11 @@ def open_cuda(index: int | None) -> Backend:
     cupy, _, process = _once(_start_runtime)
     refuse_fork(process)
     return _once(_start_device, cupy.cuda.runtime.getDevice() if index is None else index)
+
+
+def has_started() -> bool:
+    """Whether CuPy is loaded, which is most of what the first call on a GPU waits for."""
+    return "cupy" in sys.modules
 
 
 def describe_cuda() -> list[tuple[str, bool, str]]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sbbgpu.backends import feature_kinds
 from sbbgpu.backends.measures import (
     BIN_SHIFT,
     FIRST_SCALE_BITS,
@@ -17,7 +18,7 @@ from sbbgpu.backends.measures import (
     Measure,
 )
 from sbbgpu.programs import tape
-from sbbgpu.programs.arithmetic import ROUNDER_BITS, clean
+from sbbgpu.programs.arithmetic import LARGEST, ROUNDER_BITS, clean
 from sbbgpu.programs.operators import OPERATORS, READS_R
 from sbbgpu.programs.tracing import Value, render, variable
 
@@ -50,10 +51,13 @@ _FORMS = {
 
 
 @functools.cache
-def place_source() -> str:
-    """The source of the kernel `place`."""
-    function = scalar_function("clean", clean(variable("x")), "x")
-    return assemble({"PLACE_COLUMNS": PLACE_COLUMNS}, [function], "place.cu")
+def tables_source() -> str:
+    """The source of the kernels that make tables."""
+    kinds = {name: getattr(feature_kinds, name) for name in ("SQUASHED", "IS_MISSING", "RATED")}
+    graphs = {"clean": clean(variable("x")), "squash": feature_kinds.SQUASH_GRAPH}
+    functions = [scalar_function(name, graph, "x") for name, graph in graphs.items()]
+    constants = kinds | {"PLACE_COLUMNS": PLACE_COLUMNS, "LARGEST": float(LARGEST)}
+    return assemble(constants, functions, "tables.cu")
 
 
 @functools.cache

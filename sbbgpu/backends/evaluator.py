@@ -6,7 +6,7 @@ import numpy as np
 
 from sbbgpu.backends.arrays import as_matrix, as_output, to_host
 from sbbgpu.backends.backend import Array, LocalBackend
-from sbbgpu.backends.devices import choose_backend
+from sbbgpu.backends.devices import Work, choose_backend
 from sbbgpu.backends.measures import (
     ABSOLUTE,
     DISTANCE,
@@ -22,6 +22,9 @@ from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.programs import Programs
 from sbbgpu.programs.tape import Tape
 from sbbgpu.programs.teams import MAX_INDEX, Teams, TeamsLike, as_indices
+
+_TABLES = ("table", "_labels", "_targets")
+_USUAL_CALLS, _USUAL_STEPS = 200, 2000  # of an evaluator, and instructions in each
 
 
 class Evaluator:
@@ -59,7 +62,9 @@ class Evaluator:
     ) -> None:
         X = as_matrix(X, may_stay_on_gpu=device != "cpu")
         self.n_points, self.n_features = map(int, X.shape)
-        self.backend = cast(LocalBackend, choose_backend(device, n_jobs, X))
+        n_values = self.n_points * self.n_features
+        work = Work.of_calls(_USUAL_CALLS, _USUAL_STEPS * self.n_points, n_values)
+        self.backend = cast(LocalBackend, choose_backend(device, n_jobs, X, work))
         self.table = self.backend.place(X)
         self._labels = self._targets = None
         if labels is None and targets is None:
@@ -77,10 +82,14 @@ class Evaluator:
             self._targets = self.backend.place(columns)
             self._total_weight = np.square(columns[:, 1], dtype=np.float64).sum()
 
+    def __getstate__(self) -> dict[str, Any]:
+        tables = {name: table for name in _TABLES if (table := vars(self)[name]) is not None}
+        return vars(self) | {name: self.backend.fetch(table) for name, table in tables.items()}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Place the tables again, since another CPU may pad their rows differently."""
         vars(self).update(state)
-        for name in ("table", "_labels", "_targets"):
+        for name in _TABLES:
             if state[name] is not None:
                 setattr(self, name, self.backend.place(state[name][:, : self.n_points].T))
 

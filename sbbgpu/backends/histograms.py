@@ -15,10 +15,12 @@ N_BINS, GROUP = 64, 16
 TOTAL_UNITS = 2**29  # the expected sum of |slope| + curvature over a sample; 2^31 would overflow
 NARROWEST, WIDEST = 1e-20, 1e20  # a range of bids beyond these gains nothing in a search
 
-# The best threshold of one histogram: points in higher bins go right.
-CUT = np.dtype([("gain", "<f4"), ("bin", "<i4"), ("left", "<i8"), ("right", "<i8")])
-# A split as it is grown: the leaf that it divides, and the column of bins that it cuts.
-GROWN = np.dtype([("leaf", "<i4"), ("column", "<i4"), *CUT.descr])
+# A split as it is grown: the leaf that it divides, the column of bins that it cuts, its gain, the
+# last bin that goes left, and the sums on both sides.
+GROWN = np.dtype([
+    ("leaf", "<i4"), ("column", "<i4"), ("gain", "<f4"), ("bin", "<i4"),
+    ("left", "<i8"), ("right", "<i8"),
+])  # fmt: skip
 
 
 class Limits(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from sbbgpu.backends.backend import Array
 from sbbgpu.backends.cuda import Cuda
-from sbbgpu.backends.devices import choose_backend
+from sbbgpu.backends.devices import Work, choose_backend
 from sbbgpu.backends.measures import MEASURES
 from sbbgpu.programs.tape import STEP, Tape
 from sbbgpu.programs.trees import Trees
@@ -30,8 +30,8 @@ def _unpack(steps: bytes, segments: bytes, n_slots: int) -> Tape:
 class Shard:
     """Arrays by key. One that has no point on this worker is None."""
 
-    def __init__(self, device: str, n_threads: int, n_points: int) -> None:
-        self.backend: Any = choose_backend(device, n_threads, np.empty((n_points, 0)))
+    def __init__(self, device: str, n_threads: int, work: Work | None) -> None:
+        self.backend: Any = choose_backend(device, n_threads, work=work)
         self.arrays: dict[int, Array] = {}
         self._padded = functools.lru_cache(lambda n: self.backend.place(np.zeros((n, 1))).shape[1])
 
@@ -88,11 +88,14 @@ class Shard:
         if (bins := self.arrays[key]) is not None:
             self.backend.bin(self._get(bids), edges, bins, columns)
 
-    def histograms(self, key: int, derivatives: Handle, nodes: np.ndarray, count: int) -> Any:
-        if (bins := self.arrays[key]) is None:
+    def nodes(self, key: int, bins: int, derivatives: Handle) -> None:
+        own = self.arrays[bins]
+        self.arrays[key] = None if own is None else self.backend.nodes(own, self._get(derivatives))
+
+    def divide(self, key: int, divisions: np.ndarray) -> Any:
+        if (nodes := self.arrays[key]) is None:
             return 0
-        sums = self.backend.histograms(bins, self._get(derivatives), nodes, count)
-        return self.backend.fetch(sums).view(np.int64)
+        return self.backend.fetch(nodes.divide(divisions)).view(np.int64)
 
     def add_binned(self, trees: Trees, key: int, scores: Handle) -> None:
         if (bins := self.arrays[key]) is not None:

@@ -1,8 +1,11 @@
 """A GPU for data that does not fit on it, with copies that overlap the work."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
+from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,18 +21,31 @@ from sbbgpu.programs.trees import Trees
 T = TypeVar("T")
 
 
-def prefetched(items: Iterator[T], backend: Backend) -> Generator[T, None, None]:
-    """Make each item on another thread, and on CUDA another stream, while the last is in use."""
+def prefetched(
+    makers: Iterable[Callable[[], T]], backend: Backend, n_ahead: int = 1
+) -> Generator[T, None, None]:
+    """Make items on other threads, and on CUDA another stream, while an earlier one is in use."""
+    gpu, makers = backend if isinstance(backend, Cuda) else None, iter(makers)
 
-    def fetch() -> T | None:
-        with backend.copying() if isinstance(backend, Cuda) else nullcontext():
-            return next(items, None)
+    def make(maker: Callable[[], T]) -> T:
+        with gpu.copying() if gpu else nullcontext():
+            return maker()
 
-    with ThreadPoolExecutor(1, "sbbgpu-prefetch") as pool:
-        coming = pool.submit(fetch)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(fetch)
-            yield item
+    if gpu:
+        gpu.wait()  # for whatever the makers read
+    pool = ThreadPoolExecutor(n_ahead, "sbbgpu-prefetch")
+    coming = deque(pool.submit(make, maker) for maker in islice(makers, n_ahead))
+    try:
+        while coming:
+            item = coming.popleft().result()
+            coming.extend(pool.submit(make, maker) for maker in islice(makers, 1))
+            try:
+                yield item
+            finally:
+                if gpu:  # CuPy gives the item's memory to the next copy, whatever still reads it
+                    gpu.wait()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 class Streamed:
@@ -43,6 +59,7 @@ class Streamed:
         # Trees grow on the host, where their bins lie.
         self.new_bins, self.bin, self.grow = host.new_bins, host.bin, host.grow
         self.add_binned, self.threshold_gains = host.add_binned, host.threshold_gains
+        self.nodes = host.nodes
         self._batch_values = gpu.tuning.chunk_values
 
     def empty(self, shape: tuple[int, int], dtype: type) -> Array:
@@ -79,16 +96,16 @@ class Streamed:
     def _stream(self, use: Callable[..., None], n_points: int, *tables: np.ndarray) -> None:
         """Call `use(points, *parts)` on each batch. Running out of memory halves the batches."""
 
-        def upload(start: int, size: int) -> Iterator[tuple[Any, ...]]:
-            for first in range(start, n_points, size):
-                points = slice(first, min(first + size, n_points))
-                yield points, *(self.gpu.place(table[:, points].T) for table in tables)
+        def upload(first: int, size: int) -> tuple[Any, ...]:
+            points = slice(first, min(first + size, n_points))
+            return points, *(self.gpu.place(table[:, points].T) for table in tables)
 
         done, height = 0, sum(map(len, tables))
         while done < n_points:
             size = max(1, self._batch_values // (height * SMALLEST_TILE)) * SMALLEST_TILE
             try:
-                with closing(prefetched(upload(done, size), self.gpu)) as batches:
+                uploads = (partial(upload, first, size) for first in range(done, n_points, size))
+                with closing(prefetched(uploads, self.gpu)) as batches:
                     for points, *parts in batches:
                         use(points, *parts)
                         done = points.stop

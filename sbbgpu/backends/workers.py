@@ -13,6 +13,7 @@ from typing import Any
 import distributed
 
 from sbbgpu.backends.cuda_setup import DeviceError
+from sbbgpu.backends.devices import Work
 from sbbgpu.backends.shard import Shard
 
 _POLL = 0.25  # seconds between looks at whether a silent worker still lives
@@ -48,7 +49,7 @@ class Workers:
     """Calls that need no answer wait, and travel with the next that does. Threads share trips."""
 
     def __init__(
-        self, client: distributed.Client, device: str, n_jobs: int | None, n_points: int
+        self, client: distributed.Client, device: str, n_jobs: int | None, work: Work | None
     ) -> None:
         self.client = client
         self._waiting: deque[_Call] = deque()
@@ -62,10 +63,9 @@ class Workers:
         known = self._living()
         self.addresses = sorted(known)
         self.memory = [known[address]["memory_limit"] or 0 for address in self.addresses]
-        share = n_points // len(known)
         self._futures = [
             client.submit(
-                Shard, device, n_jobs or known[address]["nthreads"], share,
+                Shard, device, n_jobs or known[address]["nthreads"], work,
                 actor=True, workers=[address], pure=False,
             )
             for address in self.addresses

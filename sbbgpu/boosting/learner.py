@@ -96,9 +96,12 @@ class Learner:
             self.state = state = self.saved.copy()
             self.device, self.rng = backend.name, generator(state.rng)
             self.runs: list[Residuals] = []  # frees a failed attempt's tables
-            self.threads = SearchPool(backend, count_threads(placement.n_jobs), self.n_rows)
+            n_threads = count_threads(placement.n_jobs)
+            self.threads = SearchPool(backend, n_threads, self.n_rows)
             self._tell()
-            sets = self.working_sets.cycle(backend, room, self.loss, self.seed, state.set_index)
+            sets = self.working_sets.cycle(
+                backend, room, n_threads, self.loss, self.seed, state.set_index
+            )
             with closing(sets) as self._sets:
                 self.runs = next(self._sets)
                 while state.stage < len(plans) and not (self._is_stopped and state.candidates):
@@ -109,7 +112,7 @@ class Learner:
             if not self.interrupt.is_set():
                 self.saved = state.copy(stage=len(plans))
 
-        placement.run(attempt, self.n_rows)
+        placement.run(attempt)
         return self.state.candidates
 
     @property

@@ -22,7 +22,9 @@ class SearchPool:
     """
 
     def __init__(self, backend: Backend, n_threads: int, n_rows: int) -> None:
-        self.backend, self._n_threads = backend, n_threads
+        # A GPU's work must stay on the caller's stream, which belongs to the caller's thread.
+        is_gpu = backend.name.startswith("cuda")
+        self.backend, self._n_threads = backend, 1 if is_gpu else n_threads
         takes_turns = isinstance(backend, Cpu) and n_rows < _FEW_ROWS
         self._turn = threading.Lock() if takes_turns else None
 

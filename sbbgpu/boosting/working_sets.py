@@ -2,6 +2,8 @@
 
 import itertools
 from collections.abc import Callable, Generator
+from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from sbbgpu.tables.division import RARE
 from sbbgpu.variation.random import generator, spawn, uniforms
 
 _USE_PER_RENEWAL = 5  # a working set gets this many times the work that bringing it in takes
+_MOST_LOADERS = 4  # threads that bring in sets which are to stay
 _SIBLING_SCORES = 30_000  # rows times classes up to which sibling runs are affordable
 
 
@@ -42,7 +45,7 @@ class WorkingSets(NamedTuple):
         return self.n_sets > 1 and work >= _USE_PER_RENEWAL * renewal
 
     def cycle(
-        self, backend: Backend, room: int, loss: Loss, seed: int, first: int
+        self, backend: Backend, room: int, n_threads: int, loss: Loss, seed: int, first: int
     ) -> Generator[list[Residuals], None, None]:
         """Each set in turn from `first` on, without end, as the residuals of each run.
 
@@ -65,12 +68,14 @@ class WorkingSets(NamedTuple):
             return
         indices = [*range(first, self.n_sets), *range(first)]
         n_values = self.n_sets * self.n_rows * (self.n_features + FIRST_SCORE + loss.n_outputs)
+        makers = [partial(place, index) for index in indices]
         if 8 * n_values <= room:
-            sets: Any = itertools.cycle(map(place, indices))
+            with closing(prefetched(makers, backend, min(n_threads, _MOST_LOADERS))) as sets:
+                yield from itertools.cycle(sets)
+        elif isinstance(backend, Cpu) and n_threads == 1:
+            yield from (make() for make in itertools.cycle(makers))
         else:
-            sets = map(place, itertools.cycle(indices))
-        is_serial = isinstance(backend, Cpu) and backend.n_threads == 1
-        yield from sets if is_serial else prefetched(sets, backend)
+            yield from prefetched(itertools.cycle(makers), backend)
 
 
 def affords_siblings(n_rows: int, n_outputs: int) -> bool:

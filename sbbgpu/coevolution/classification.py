@@ -148,8 +148,8 @@ class _Sample(Arena):
 
     def __init__(self, task: Classification, rows: np.ndarray, below: Hierarchy | None) -> None:
         self.task, self.points, self.below = task, rows, below
-        n_points, drawn = len(rows), rows[rows >= 0]
-        self.backend = choose_backend(task.device, task.n_jobs, task.X[:n_points])
+        drawn = rows[rows >= 0]
+        self.backend = choose_backend(task.device, task.n_jobs)
         self.urn = task.urn()
         self.urn.is_drawn[drawn] = True
         np.subtract.at(self.urn.n_left, task.labels[drawn], 1)

@@ -47,22 +47,21 @@ class CudaEngine:
         if not self._source or forest.n_slots > self._n_slots:
             self._n_slots = max(_FEWEST_SLOTS, 2 * forest.n_slots)
             self._source = play_source(self._rules, self._n_slots)
-        cupy, n_threads = self._backend.cupy, len(roots) * -(-len(states) // WARP) * WARP
-        with self._backend.device():
-            has_won = cupy.asarray(forest.has_won)
-            results = cupy.empty((N_RESULTS, len(roots), len(states)), np.float32)
+        gpu, n_threads = self._backend, len(roots) * -(-len(states) // WARP) * WARP
+        with gpu.device():
+            has_won = gpu.upload(forest.has_won)
+            results = gpu.cupy.empty((N_RESULTS, len(roots), len(states)), np.float32)
             arguments = (
-                cupy.asarray(forest.steps.view(np.int64)),
-                cupy.asarray(forest.firsts),
-                cupy.asarray(forest.actions),
+                gpu.upload(forest.steps.view(np.int64)),
+                gpu.upload(forest.firsts),
+                gpu.upload(forest.actions),
                 has_won,
-                cupy.asarray(roots.astype(np.int64)),
-                np.int64(len(roots)),
-                cupy.asarray(np.ascontiguousarray(states.T)),
-                np.int64(len(states)),
+                gpu.upload(roots.astype(np.int64)),
+                len(roots),
+                gpu.upload(states.T),
+                len(states),
                 results,
             )
-            kernel = self._backend.kernel("play", self._source)
-            kernel((-(-n_threads // _BLOCK),), (_BLOCK,), arguments)
+            gpu.launch("play", self._source, -(-n_threads // _BLOCK), _BLOCK, *arguments)
             has_won.get(out=forest.has_won)
             return results.get()

@@ -12,6 +12,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
+from sbbgpu.backends.arrays import beside
 from sbbgpu.backends.placement import Placement
 from sbbgpu.boosting.fitness import Rate, with_weights
 from sbbgpu.clock import clock
@@ -33,7 +34,6 @@ class Training(NamedTuple):
     weights: np.ndarray
     positions: np.ndarray
     data: Data
-    placement: Placement
     is_warm: bool
     deadline: float
     observe: Observer  # also asks for a stop after Ctrl-C
@@ -45,11 +45,20 @@ class BaseSBB(FittedSBB):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Evolve a model. Ctrl-C keeps the best so far; a fit that fails changes nothing.
 
-        `X` is an array, a sparse matrix, a data frame, an HDF5 data set, a Dask array or frame, or
-        a `Store`, which brings its own `y`.
+        `X` is an array on the host or a GPU, a sparse matrix, a data frame, an HDF5 data set, a
+        Dask array or frame, or a `Store`, which brings its own `y`.
         """
         with self._training() as interrupt, self._connect() as client:
-            self._train(self._prepare(X, y, sample_weight, client, interrupt))
+            deadline, rules = self._deadline(), rules_of(self.checkpoint, self.resume)
+            # The thesis preset keeps its rows on the host, and chooses a device for itself.
+            placement = Placement(
+                self.device if self.preset == "auto" else "cpu", self.n_jobs, client
+            )
+            data = Data(
+                X, y, sample_weight, self.working_rows, is_classifier(self), placement, rules
+            )
+            with beside(getattr(data.X, "values", None)):
+                self._train(self._prepare(data, deadline, rules, interrupt))
             self.__dict__.pop("_stream", None)  # the rows that `partial_fit` kept
         return self
 
@@ -109,12 +118,9 @@ class BaseSBB(FittedSBB):
         return connect(self.scheduler)
 
     def _prepare(
-        self, X: Any, y: Any, sample_weight: Any, client: Any, interrupt: threading.Event
+        self, data: Data, deadline: float, rules: int, interrupt: threading.Event
     ) -> Training:
-        deadline = self._deadline()
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
-        rules = rules_of(self.checkpoint, self.resume)
-        data = Data(X, y, sample_weight, self.working_rows, is_classifier(self), client, rules)
         part, y, weights, positions = data.read_sample()
         if is_warm:
             numbers, self.history_ = self._part_to_numbers(part), list(self.history_)
@@ -131,8 +137,8 @@ class BaseSBB(FittedSBB):
         contents = [*sample, columns.describe(), *rest, *start]
         checkpoint = Checkpoint(self.checkpoint, self.resume, self._seed, settings, contents)
         self._seed = checkpoint.seed
-        placement, observe = Placement(self.device, self.n_jobs, client), self._observer(interrupt)
-        return Training(*sample, data, placement, is_warm, deadline, observe, checkpoint, interrupt)
+        observe = self._observer(interrupt)
+        return Training(*sample, data, is_warm, deadline, observe, checkpoint, interrupt)
 
     def _start(self, data: Data) -> None:
         """Begin a new model, whose columns are already known."""

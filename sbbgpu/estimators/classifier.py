@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
+from sbbgpu.backends.arrays import off_gpu
 from sbbgpu.boosting.losses import LogLoss
 from sbbgpu.estimators.base import Training
 from sbbgpu.estimators.streams import StreamSBB, has_streams
@@ -79,6 +80,10 @@ class SBBClassifier(ClassifierMixin, ThesisSBB, StreamSBB):
     def predict_proba(self, X: Any) -> np.ndarray:
         """A softmax of the scores, as (rows, classes). The thesis preset gives only 0 and 1."""
         return self._run_model(X, self._to_probabilities)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        return super().score(X, off_gpu(y), off_gpu(sample_weight))
 
     def _to_classes(self, results: np.ndarray) -> np.ndarray:
         return self.classes_[results[0] if self._chooses else results.argmax(axis=0)]

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
+from sbbgpu.backends.devices import Work
 from sbbgpu.backends.evaluator import relative_weights
+from sbbgpu.backends.placement import Placement
 from sbbgpu.boosting.working_sets import WorkingSet, WorkingSets
 from sbbgpu.estimators.inputs import as_rows, as_targets, as_weights, check_present, to_numbers
 from sbbgpu.models.checkpoint import RULES, fingerprint
@@ -53,7 +55,7 @@ class Data:
         weights: Any,
         size: int | None,
         has_classes: bool,
-        client: Any,
+        placement: Placement,
         rules: int = RULES,
     ) -> None:
         check_working_rows(size)
@@ -62,7 +64,11 @@ class Data:
             raise ValueError("training requires y to be passed, but the target y is None")
         name = None if hasattr(y, "chunks") else getattr(y, "name", None)  # not a path or a hash
         self.target_name = None if name is None else str(name)
-        self.X = as_rows(X, client)
+        self.X = as_rows(X, placement.client)
+        self.placement = placement._replace(work=Work.of_fit(len(self.X), self.X.row_values))
+        if isinstance(self.X, Sliced):
+            self.placement, values = self.placement.settled(self.X.values)
+            self.X = Sliced(values)
         self.y, self.weights = as_targets(y, len(self.X)), as_weights(weights, len(self.X))
         self.size = int(size or default_working_rows(self.X, rules))
         is_large = len(self.X) > self.size

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from sbbgpu.backends.arrays import beside, off_gpu
 from sbbgpu.boosting.front import FrontPoint
 from sbbgpu.estimators.inputs import as_rows, checked, is_plain, to_numbers
 from sbbgpu.estimators.parameters import Parameters
@@ -123,7 +124,7 @@ class FittedSBB(Readable, Parameters):
         raise NotImplementedError
 
     def _to_numbers(self, X: Any) -> Any:
-        rows = as_rows(X)
+        rows = as_rows(off_gpu(X))
         return self._part_to_numbers(rows.read(0, len(rows)))
 
     def _learn_columns(self, part: Any, old_rules: bool = False) -> Any:
@@ -160,7 +161,9 @@ class FittedSBB(Readable, Parameters):
             convert: Callable[[Any], Any] = self.columns_.to_numbers
         else:
             convert = partial(self._part_to_numbers, needed=self.model_.used_columns)
-        return join(as_rows(X).map(lambda part: self._run_part(convert(part), finish)))
+        X = off_gpu(X) if self.device == "cpu" else X
+        with beside(X):
+            return join(as_rows(X).map(lambda part: self._run_part(convert(part), finish)))
 
     def _run_part(self, X: Any, finish: Finish) -> np.ndarray:
         step = BATCH_VALUES // len(self.model_.jobs.roots)  # many classes can outweigh the input

@@ -10,6 +10,8 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.validation import column_or_1d
 
+from sbbgpu.backends.arrays import beside, gpu_of, to_host
+from sbbgpu.backends.backend import is_on_gpu
 from sbbgpu.backends.evaluator import relative_weights
 from sbbgpu.tables.columns import FLOATS, Columns, as_frame, float_type
 from sbbgpu.tables.rows import Rows, Sliced
@@ -25,6 +27,10 @@ def as_rows(X: Any, client: Any = None) -> Rows:
     """`X` as a table, without reading or copying what may be large."""
     if isinstance(X, Rows):
         return X
+    if gpu := gpu_of(X):
+        return Sliced(_as_gpu_floats(gpu.view(X)))
+    if hasattr(X, "__dlpack__") and not hasattr(X, "columns"):
+        X = X if isinstance(X, np.ndarray) else to_host(X)
     if is_dask(X):
         from sbbgpu.tables.partitions import Partitions
 
@@ -45,7 +51,7 @@ def is_plain(X: Any) -> bool:
 
 def checked(part: Any) -> Any:
     """Some of the rows, as a frame or else as a float array or CSR matrix."""
-    return part if isinstance(part, pd.DataFrame) else _as_floats(part)
+    return part if isinstance(part, pd.DataFrame) or is_on_gpu(part) else _as_floats(part)
 
 
 def to_numbers(columns: Columns, part: Any, needed: Container[int] | None = None) -> Any:
@@ -72,6 +78,13 @@ def _as_floats(X: Any) -> Any:
         ) from None
 
 
+def _as_gpu_floats(X: Any) -> Any:
+    if X.ndim != 2 or not X.size or X.dtype.kind not in "biuf":
+        raise ValueError(f"X must be a matrix of real numbers, not {X.dtype} of shape {X.shape}")
+    with beside(X):
+        return X.astype(float_type([X.dtype]), copy=False)
+
+
 def _is_matrix(X: Any) -> bool:
     return type(X) in _MATRICES and X.ndim == 2 and 0 not in X.shape and X.dtype.kind in "biuf"
 
@@ -79,6 +92,8 @@ def _is_matrix(X: Any) -> bool:
 def as_targets(y: Any, n_rows: int) -> Rows:
     if is_dask(y):
         y = y.compute()
+    elif hasattr(y, "__dlpack__"):
+        y = to_host(y)
     if isinstance(y, pd.Series) or (isinstance(y, h5py.Dataset) and y.ndim == 1):
         y = Sliced(y)
     elif not isinstance(y, Rows):
@@ -99,7 +114,7 @@ def check_present(y: np.ndarray) -> None:
 
 def as_weights(weights: Any, n_rows: int) -> np.ndarray:
     """Checked weights, the largest 1. Equal ones take no memory."""
-    weights = np.asarray(1.0 if weights is None else weights, np.float64)
+    weights = np.asarray(to_host(1.0 if weights is None else weights), np.float64)
     if weights.shape not in ((), (n_rows,)):
         raise ValueError(f"sample_weight must have shape ({n_rows},), not {weights.shape}")
     return np.broadcast_to(relative_weights(weights), n_rows)

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 
+from sbbgpu.backends.arrays import off_gpu
 from sbbgpu.boosting.losses import SquaredLoss
 from sbbgpu.estimators.base import Training
 from sbbgpu.estimators.streams import StreamSBB
@@ -28,6 +29,10 @@ class SBBRegressor(RegressorMixin, StreamSBB):
 
     def predict(self, X: Any) -> np.ndarray:
         return self._run_model(X, lambda scores: self._decode_targets(scores[0]))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², the share of the variance that is explained."""
+        return super().score(X, off_gpu(y), off_gpu(sample_weight))
 
     def _learn_targets(self, y: np.ndarray, weights: np.ndarray, is_warm: bool) -> None:
         if not is_warm:

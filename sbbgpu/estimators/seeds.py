@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sbbgpu.backends.arrays import off_gpu
 from sbbgpu.backends.evaluator import Evaluator
 from sbbgpu.coevolution.seeding import parse_programs
 from sbbgpu.programs.arithmetic import BID_LIMIT
@@ -34,7 +35,7 @@ def add_seeds(
     programs = Programs.from_rows(rows)
     used, programs = programs.features, programs.compact(programs.features)
     plain = plain_features(X, columns, used if len(used) else np.arange(1))
-    sample = plain.compute(X[:: 1 + X.shape[0] // _N_ROWS])
+    sample = plain.compute(off_gpu(X[:: 1 + X.shape[0] // _N_ROWS]))
     bids = Evaluator(sample, "cpu").bids(programs).astype(np.float64)
     code = programs.code.copy()
     code["source"][code["mode"] == FEATURE] += len(features)

@@ -72,7 +72,7 @@ class StackSBB(BaseSBB):
         saved = checkpoint.state and read_state(*checkpoint.state, problem)
         learner = Learner(problem, observe, training.interrupt, saved)
         try:
-            candidates = learner.fit(training.placement, plans, training.deadline)
+            candidates = learner.fit(training.data.placement, plans, training.deadline)
         finally:
             if learner.saved.candidates:
                 checkpoint.save(snapshot, is_finished=learner.saved.stage >= len(plans))

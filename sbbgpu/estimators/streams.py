@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import is_classifier
 
+from sbbgpu.backends.arrays import off_gpu
 from sbbgpu.backends.placement import Placement
 from sbbgpu.boosting.following import judge, plan_following
 from sbbgpu.boosting.front import FrontPoint
@@ -132,10 +133,10 @@ class StreamSBB(StackSBB):
         if model and isinstance(model.form, Stack) != (self.preset == "auto"):
             raise ValueError("partial_fit cannot change the preset")
         check_working_rows(self.working_rows)
-        data = Data(X, y, sample_weight, None, is_classifier(self), None)
+        data = Data(X, y, sample_weight, None, is_classifier(self), Placement("cpu", 1))
         part, y, weights, _ = data.read_sample()
         if sample_weight is not None:  # `Data` has divided by the largest
-            weights = weights * np.max(np.asarray(sample_weight, float))
+            weights = weights * np.max(np.asarray(off_gpu(sample_weight), float))
         if model:
             self.columns_ = with_new_categories(
                 self.columns_, part, stream.window if stream else None

@@ -103,9 +103,9 @@ class ThesisSBB(StreamSBB):
                 usable = filled_columns(rows.X, usable)
             features = plain_features(rows.X, self.columns_, usable)
         X = features.compute(rows.X)
-        self.device_ = choose_backend(self.device, self.n_jobs, X).name
+        self.device_ = choose_backend(self.device, self.n_jobs).name  # its calls are all small
         task = Classification(
-            X, rows.targets, n_classes, rows.weights, self.device, self.n_jobs,
+            X, rows.targets, n_classes, rows.weights, self.device_, self.n_jobs,
             self._rate(),
         )  # fmt: skip
         run: Run | None = copy.deepcopy(getattr(self, "_run", None)) if is_warm else None

@@ -8,13 +8,13 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from sbbgpu.backends.feature_kinds import IS_CATEGORY, IS_MISSING, RATED
 from sbbgpu.exports.onnx_graph import Graph
 from sbbgpu.exports.onnx_trees import ML_OPSET, add_trees
 from sbbgpu.exports.plan import is_constant
 from sbbgpu.exports.predictor import Predictor
 from sbbgpu.programs.arithmetic import LARGEST
 from sbbgpu.tables.columns import UNSEEN
-from sbbgpu.tables.features import IS_CATEGORY, IS_MISSING, RATED
 
 _OPSET, _TEXT_ML_OPSET = 18, 2
 _BLOCK_VALUES = 1 << 23  # values times rows, in one turn of the loop over rows

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sbbgpu.backends.feature_kinds import IS_CATEGORY, IS_MISSING, RATED, SCALED, SQUASHED
 from sbbgpu.backends.measures import OFFER_GRAPH
 from sbbgpu.models.model import Model
 from sbbgpu.programs import tape
@@ -17,7 +18,7 @@ from sbbgpu.programs.lowering import Jobs, lower
 from sbbgpu.programs.operators import OPERATORS
 from sbbgpu.programs.tracing import Value, input_names, select, variable
 from sbbgpu.programs.trees import Trees
-from sbbgpu.tables.features import IS_CATEGORY, IS_MISSING, RATED, SCALED, SQUASHED, Features
+from sbbgpu.tables.features import Features
 
 _Operand = int | np.float32  # a value's number, or a constant
 

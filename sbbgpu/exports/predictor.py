@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.recfunctions import append_fields
 
+from sbbgpu.backends.feature_kinds import RATED, SQUASHED
 from sbbgpu.exports.plan import make_plan
 from sbbgpu.models.model import Model
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.stack import Stack
 from sbbgpu.programs.trees import Trees
 from sbbgpu.reports.readable import Readable
-from sbbgpu.tables.features import RATED, SQUASHED, Features
+from sbbgpu.tables.features import Features
 from sbbgpu.tables.scaling import MAX_OFFSET
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from sbbgpu.backends.arrays import off_gpu
 from sbbgpu.models.auctions import Auctions, Bidding
 from sbbgpu.models.model import Form
 from sbbgpu.programs.hierarchy import Hierarchy
@@ -97,7 +98,7 @@ def take_census(
     size = max(_MIN_ROWS, _BUDGET // (1 + sum(len(form.teams.members) for form in forms)))
     has_trees = any(isinstance(form, Stack) and form.trees for form in forms)
     rows = spread_rows(X.shape[0], _MIN_ROWS if has_trees else min(size, MAX_ROWS))
-    bidding = Bidding(features, [*forms, *filter(None, [population])], X[rows])
+    bidding = Bidding(features, [*forms, *filter(None, [population])], off_gpu(X[rows]))
     tallies, choices, sums = {}, [], _TreeSums(bidding)
     for form in forms:
         contents = _contents(form)

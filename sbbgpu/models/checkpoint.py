@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sbbgpu.backends.arrays import off_gpu
 from sbbgpu.models.container import read_container, write_container
 from sbbgpu.programs.programs import Programs
 from sbbgpu.writing import AnyPath
@@ -126,6 +127,7 @@ def fingerprint(parts: Iterable[Any]) -> str:
         if sparse.issparse(part):
             part = part.tocsr()
             part = [part.shape, fingerprint([part.indptr, part.indices, part.data])]
+        part = off_gpu(part)
         if not isinstance(part, np.ndarray) or part.dtype.hasobject:
             digest.update(json.dumps(part, default=_describe).encode())
             continue

@@ -8,8 +8,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from sbbgpu.backends.backend import Compute, LocalBackend
-from sbbgpu.backends.devices import choose_backend
+from sbbgpu.backends.backend import Compute, LocalBackend, is_on_gpu
+from sbbgpu.backends.devices import Work, choose_backend
 from sbbgpu.backends.scoring import Scorer
 from sbbgpu.models.one_row import RowScorer
 from sbbgpu.programs.encoding import FEATURE
@@ -59,6 +59,12 @@ class Model:
         return Jobs.choices(form.programs.code, form.teams, form.actions, form.roots)
 
     @cached_property
+    def _n_steps(self) -> float:
+        """About what a row costs, in instructions. A tree's teams and actions cost little."""
+        trees = self.form.trees if isinstance(self.form, Stack) else None
+        return self.form.n_instructions - (1.5 * len(trees.splits) if trees else 0)
+
+    @cached_property
     def _lowered(self) -> dict[str, Compute]:
         """By device."""
         return {}
@@ -70,9 +76,12 @@ class Model:
     def run(self, X: Any, device: str, n_jobs: int | None) -> np.ndarray:
         """Scores (outputs, rows) or choices (1, rows), from the result of `Columns.to_numbers`."""
         features, n_rows, is_stack = self.used_features, X.shape[0], isinstance(self.form, Stack)
-        if is_stack and n_rows <= _FEW_ROWS and device in ("auto", "cpu"):
+        if is_stack and n_rows <= _FEW_ROWS and device in ("auto", "cpu") and not is_on_gpu(X):
             return self._row_scorer.run(features.compute(X).T)
-        backend = cast(LocalBackend, choose_backend(device, n_jobs, X))
+        work = Work.of_calls(
+            1, n_rows * self._n_steps, n_rows * (len(features) + len(self.jobs.roots))
+        )
+        backend = cast(LocalBackend, choose_backend(device, n_jobs, X, work))
         if backend.name not in self._lowered:
             self._lowered[backend.name] = self._lower(backend)
         out = np.empty((len(self.jobs.roots), n_rows), np.float32 if is_stack else np.int32)

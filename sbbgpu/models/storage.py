@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from sbbgpu.backends.feature_kinds import IS_CATEGORY, RATED
 from sbbgpu.models.model import Form
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.own import pack_code, unpack_code
@@ -13,7 +14,7 @@ from sbbgpu.programs.stack import Stack
 from sbbgpu.programs.teams import Teams, as_indices
 from sbbgpu.programs.trees import Trees
 from sbbgpu.tables.columns import Columns
-from sbbgpu.tables.features import FEATURE, IS_CATEGORY, RATED, Features
+from sbbgpu.tables.features import FEATURE, Features
 
 
 def to_arrays(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sbbgpu.backends.devices import choose_backend
+from sbbgpu.backends.devices import Work, choose_backend
 from sbbgpu.backends.threads import count_threads
 from sbbgpu.episodes.cpu import CpuEngine
 from sbbgpu.episodes.cuda import CudaEngine
@@ -31,6 +31,9 @@ class Results(NamedTuple):
     steps: np.ndarray
 
 
+_USUAL_CALLS, _EPISODE_STEPS = 1, 5000
+
+
 class Player:
     """`n_episodes` is the size of a typical call, which decides what `device="auto"` means.
 
@@ -52,7 +55,8 @@ class Player:
         self._engine: CpuEngine | CudaEngine | None = None
         self._pool: StepperPool | None = None
         if isinstance(task, TracedTask):
-            backend = choose_backend(device, n_jobs, np.empty((n_episodes, 0)))
+            work = Work.of_calls(_USUAL_CALLS, n_episodes * _EPISODE_STEPS)
+            backend = choose_backend(device, n_jobs, work=work)
             rules = task.rules(*scaling, prelude)
             self.device, self.n_features = backend.name, len(rules.sense.outputs)
             is_cpu = backend.name == "cpu"

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sbbgpu.tables.features import FEATURE, SCALED, Features
+from sbbgpu.backends.feature_kinds import SCALED
+from sbbgpu.tables.features import FEATURE, Features
 from sbbgpu.tasks.control import ControlTask
 
 _MAX_EXPONENT = 100

@@ -152,11 +152,16 @@ def apply_operator(typing_context: Any, op: Any, r: Any, y: Any, k: Any) -> Any:
     return types.float32(types.int64, types.float32, types.float32, types.float32), generate
 
 
-@intrinsic
-def clean_scalar(typing_context: Any, x: Any) -> Any:
-    """`arithmetic.clean` on a float32 scalar."""
+def scalar_function(graph: Value) -> Any:
+    """A graph of the variable `x`, for compiled code to call on a float32 scalar."""
 
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
-        return Emitter(builder, 1).emit([clean(variable("x"))], {"x": arguments[0]})[0]
+    def function(typing_context: Any, x: Any) -> Any:
+        def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
+            return Emitter(builder, 1).emit([graph], {"x": arguments[0]})[0]
 
-    return types.float32(types.float32), generate
+        return types.float32(types.float32), generate
+
+    return intrinsic(function)
+
+
+clean_scalar = scalar_function(clean(variable("x")))

@@ -141,6 +141,17 @@ class Trees:
         _link(self.splits["leaf"].copy(), self.starts, links)
         return links[: len(self.splits)]
 
+    @cached_property
+    def packed(self) -> np.ndarray:
+        """As a GPU reads them, in one array of 4-byte words.
+
+        A split is its program, threshold and links. Each tree's first split and output follow, and
+        then the actions.
+        """
+        teams = np.concatenate([self.splits.view(np.int32).reshape(-1, 4)[:, 1:3], self.links], 1)
+        roots = np.stack([self.starts[:-1], self.outputs], 1, dtype=np.int32)
+        return np.concatenate([teams, roots, self.actions.view(np.int32)], axis=None)
+
     @property
     def arrays(self) -> tuple[np.ndarray, ...]:
         """As compiled code takes them."""

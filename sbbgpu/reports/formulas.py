@@ -6,13 +6,14 @@ from functools import cache, partial
 
 import numpy as np
 
+from sbbgpu.backends.feature_kinds import IS_CATEGORY, IS_MISSING, RATED, SCALED, SQUASHED
 from sbbgpu.programs.encoding import CONSTANT, REGISTER
 from sbbgpu.programs.operators import OPERATORS, Operator
 from sbbgpu.reports.algebra import CONDITION, Algebra
 from sbbgpu.reports.functions import FUNCTIONS
 from sbbgpu.reports.nodes import Extent, Node
 from sbbgpu.tables.columns import Columns
-from sbbgpu.tables.features import IS_CATEGORY, IS_MISSING, RATED, SCALED, SQUASHED, Features
+from sbbgpu.tables.features import Features
 
 Meaning = Callable[[Algebra, dict[str, Node]], Node]  # builds a result from `r`, `y` and `k`
 

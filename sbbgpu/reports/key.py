@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sbbgpu.backends.feature_kinds import SQUASHED
 from sbbgpu.programs.operators import OPERATORS
 from sbbgpu.programs.own import own_opcodes
 from sbbgpu.reports.formulas import Formulas
@@ -14,7 +15,6 @@ from sbbgpu.reports.nodes import Extent, Node, rounded_origin, walk
 from sbbgpu.reports.notation import Notation
 from sbbgpu.reports.reading import Reading
 from sbbgpu.tables.columns import Columns
-from sbbgpu.tables.features import SQUASHED
 
 _N_BRIEF = 8  # categories
 

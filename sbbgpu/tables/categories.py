@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sbbgpu.backends.feature_kinds import IS_CATEGORY, RATED
 from sbbgpu.backends.threads import run_all
 from sbbgpu.tables.columns import Columns
-from sbbgpu.tables.features import FEATURE, IS_CATEGORY, RATED
+from sbbgpu.tables.features import FEATURE
 
 _INDICATORS = 128  # for all text columns together; twice that with over two classes
 _MAX_RATES = 256

@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.api.types import infer_dtype
+from scipy import sparse
 
+from sbbgpu.backends.backend import is_on_gpu
 from sbbgpu.jit import entry
 from sbbgpu.programs.arithmetic import LARGEST
 
@@ -51,6 +53,8 @@ def _has_large(values: np.ndarray) -> bool:
 
 
 def _exceeds_float32(values: np.ndarray) -> bool:
+    if is_on_gpu(values):
+        return bool((abs(values) > LARGEST).any())
     if values.flags.forc and values.dtype in FLOATS:
         return _has_large(values.ravel("K"))
     if values.dtype.kind != "f":
@@ -183,7 +187,7 @@ class Columns:
         """
         if isinstance(X, pd.DataFrame):
             X = self._frame_numbers(X, self.categories if needed is None else needed)
-        if _exceeds_float32(X if isinstance(X, np.ndarray) else X.data):
+        if _exceeds_float32(X.data if sparse.issparse(X) else X):
             row, column = (int(at[0]) for at in (abs(X) > LARGEST).nonzero())
             raise ValueError(
                 f"column {self.names[column]!r} holds infinity or a value too large for float32, "

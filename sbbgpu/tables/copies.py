@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from sbbgpu.backends.arrays import library_of, to_host
+from sbbgpu.backends.backend import is_on_gpu
 from sbbgpu.jit import entry, helper
 from sbbgpu.tables.features import BLOCK_VALUES, dense_columns
 from sbbgpu.variation.random import generator, uniforms
@@ -15,24 +17,33 @@ _CHANCE = 0.05  # if chance explains this share of the equal rows, new rows will
 _AGREEMENT = 0.95  # of equal rows' targets; with less, they are observations of their own
 _FREQUENT = (20, 1 / 200)  # a row with more copies than both, the latter a share, will come again
 _N_PAIRS = 4096
+_EXPONENT = 0x7F800000  # is 0 in zeros, and in the subnormal numbers that a GPU takes for them
 
 
 @helper
-def _mixed(value: np.float32, column: int) -> np.uint64:
-    """0 for 0, so that dense and sparse rows agree."""
-    bits = np.float32(value if value == value else np.inf).view(np.uint32)
-    z = (np.uint64(bits) << np.uint64(32) | np.uint64(column)) * np.uint64(0xBF58476D1CE4E5B9)
-    return (z ^ z >> np.uint64(29)) * np.uint64(0x94D049BB133111EB) * np.uint64(value != 0)
+def _mixed(bits: Any, column: Any) -> Any:
+    """Of a float32's bits and its column, both uint64. A GPU calls it on whole arrays."""
+    z = (bits << np.uint64(32) | column) * np.uint64(0xBF58476D1CE4E5B9)
+    return (z ^ z >> np.uint64(29)) * np.uint64(0x94D049BB133111EB)
 
 
 @entry
 def _hash_rows(
     starts: np.ndarray, columns: np.ndarray, values: np.ndarray, out: np.ndarray
 ) -> None:
-    """Of a CSR matrix, or without `columns` of a dense one."""
+    """Of a CSR matrix, or without `columns` of a dense one. Zeros add nothing, so both agree."""
     for row in range(len(out)):
         for i in range(starts[row], starts[row + 1]):
-            out[row] += _mixed(values[i], columns[i] if len(columns) else i - starts[row])
+            bits = np.float32(values[i] if values[i] == values[i] else np.inf).view(np.uint32)
+            column = np.uint64(columns[i] if len(columns) else i - starts[row])
+            out[row] += _mixed(np.uint64(bits), column) * np.uint64(bits & _EXPONENT != 0)
+
+
+def _hash_on_gpu(X: Any) -> np.ndarray:
+    xp = library_of(X)
+    bits = xp.where(X == X, X, np.inf).astype(np.float32).view(np.uint32).astype(np.uint64)
+    terms = _mixed.py_func(bits, xp.arange(X.shape[1], dtype=np.uint64))
+    return to_host((terms * (bits & _EXPONENT != 0)).sum(axis=1))
 
 
 def _hashes(X: Any) -> np.ndarray:
@@ -42,6 +53,9 @@ def _hashes(X: Any) -> np.ndarray:
         _hash_rows(starts, columns, X.data.astype(np.float32), hashes)
         return hashes
     for start in range(0, len(X), step):
+        if is_on_gpu(X):
+            hashes[start : start + step] = _hash_on_gpu(X[start : start + step])
+            continue
         block = np.array(X[start : start + step], np.float32, order="C")
         starts = np.arange(len(block) + 1) * X.shape[1]
         _hash_rows(starts, starts[:0], block.ravel(), hashes[start : start + step])
@@ -53,7 +67,7 @@ def _chance_of_equality(X: Any) -> float:
     n_rows, chance = X.shape[0], 1.0
     pairs = X[(uniforms(generator(0), 2 * _N_PAIRS) * n_rows).astype(np.int64)]
     for start in range(0, X.shape[1], 256):
-        values = dense_columns(pairs, np.arange(start, min(start + 256, X.shape[1])))
+        values = to_host(dense_columns(pairs, np.arange(start, min(start + 256, X.shape[1]))))
         a, b = np.split(np.nan_to_num(values.astype(np.float32), nan=np.inf), 2, axis=1)
         chance *= float(np.prod(((a == b).sum(axis=1) + 1) / (_N_PAIRS + 1)))
     return chance

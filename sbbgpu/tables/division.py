@@ -65,7 +65,10 @@ class Division:
         groups = np.arange(len(self._shifts))
         runs = groups * self.n_sets + (self._shifts + index) % self.n_sets
         rows = (runs[:, None] * self._run + np.arange(self._run)).ravel()
-        return rows[(rows < self.n_rows) & ~np.isin(rows, self.core, True, kind="sort")]
+        places = rows.searchsorted(self.core).clip(max=len(rows) - 1)
+        is_kept = rows < self.n_rows
+        is_kept[places[rows[places] == self.core]] = False
+        return rows[is_kept]
 
     def sample(self) -> np.ndarray:
         """The rows from which to choose the features: the core, and what fits of one stripe."""

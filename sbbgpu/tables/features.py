@@ -8,26 +8,23 @@ from typing import Any
 
 import numpy as np
 from numba.extending import intrinsic
+from scipy import sparse
 
+from sbbgpu.backends.arrays import gpu_of, library_of
+from sbbgpu.backends.feature_kinds import IS_MISSING, RATED, SQUASH_GRAPH, SQUASHED
 from sbbgpu.jit import entry, jit
 from sbbgpu.programs.arithmetic import LARGEST
-from sbbgpu.programs.llvm import apply_operator, clean_scalar
-from sbbgpu.programs.operators import OPCODES
+from sbbgpu.programs.llvm import clean_scalar, scalar_function
 from sbbgpu.tables.columns import FLOATS
-
-# With z = (value - center) / spread, where a missing value is `fill`:
-SCALED = 0  # z
-SQUASHED = 1  # sign(z) log(1 + |z|)
-IS_MISSING = 2  # 1 where the value is missing
-IS_CATEGORY = 3  # 1 where the code is `center`
-RATED = 4  # rates[center + code] for the `spread` known codes, and otherwise 0; `fill` is the class
 
 FEATURE = np.dtype(
     [("column", "<i4"), ("kind", "<i4"), ("center", "<f8"), ("spread", "<f8"), ("fill", "<f8")]
 )
 BLOCK_VALUES = 1 << 20
+_FEW_USED = 4  # columns per one in use, beyond which only those travel to a GPU
 _TILE = 256  # rows, which stay in the cache while their columns are read
-_LOG = OPCODES["log"]
+_SMALLEST_NORMAL = 2.0**-126
+_squash = scalar_function(SQUASH_GRAPH)
 
 
 @intrinsic
@@ -77,8 +74,7 @@ def _compute(
                     result[i] = value != value if kind == IS_MISSING else value == center
             if kind == SQUASHED:
                 for i in range(count):
-                    size = apply_operator(_LOG, zero, abs(result[i]) + np.float32(1), zero)
-                    result[i] = size if result[i] > 0 else zero - size
+                    result[i] = _squash(result[i])
 
 
 @entry
@@ -94,9 +90,11 @@ def _scatter(
 
 
 def dense_columns(X: Any, columns: np.ndarray) -> np.ndarray:
-    """Some columns of an array or sparse matrix, as the rows of a float64 array."""
-    part = X[:, columns]
-    return np.ascontiguousarray((part if isinstance(X, np.ndarray) else part.toarray()).T, float)
+    """Some columns of an array or sparse matrix, as the rows of a float64 array beside it."""
+    part = X[:, columns].toarray() if sparse.issparse(X) else X[:, columns]
+    if part.dtype == np.float32:  # a GPU reads subnormal numbers as 0
+        part *= abs(part) >= _SMALLEST_NORMAL
+    return part.T.astype(np.float64, order="C")
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +116,8 @@ class Features:
         return np.where(self.specs["kind"] == RATED, self.specs["spread"], 0).astype(np.int64)
 
     def compute(self, X: Any) -> np.ndarray:
-        """Float32 (points, features), from the result of `Columns.to_numbers`."""
-        table = np.empty((len(self), X.shape[0]), np.float32)
+        """Float32 (points, features), from the result of `Columns.to_numbers`, beside it."""
+        table = library_of(X).empty((len(self), X.shape[0]), np.float32)
         self.fill(X, range(X.shape[0]), table)
         return table.T
 
@@ -127,7 +125,7 @@ class Features:
         """Write the clean values of consecutive `rows` to a C-ordered float32 `table`."""
         if X.shape[1] < self._n_columns:
             raise ValueError(f"X has {X.shape[1]} columns, but needs {self._n_columns}")
-        if isinstance(X, np.ndarray):
+        if not sparse.issparse(X):
             self._fill_dense(X[rows.start : rows.stop], table, 0)
             return
         places, narrow = self._in_use
@@ -140,6 +138,11 @@ class Features:
     def _fill_dense(self, X: np.ndarray, table: np.ndarray, offset: int) -> None:
         if X.dtype not in FLOATS:
             X = X.astype(np.float64)
+        if gpu := gpu_of(table):
+            places, narrow = self._in_use
+            is_wasteful = isinstance(X, np.ndarray) and X.shape[1] > _FEW_USED * narrow._n_columns
+            X, features = (X[:, np.flatnonzero(places >= 0)], narrow) if is_wasteful else (X, self)
+            return gpu.compute_features(X, features._plan, self.rates, table[:, offset:])
         layout = (X.ctypes.data, len(X), *X.strides, X.itemsize)
         _compute(layout, self._plan, self.rates, table, offset)
 

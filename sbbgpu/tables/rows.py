@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from sbbgpu.backends.arrays import library_of
+from sbbgpu.backends.backend import is_on_gpu
+
 T = TypeVar("T")
 Convert = Callable[[Any, np.ndarray], np.ndarray]  # from some rows and their positions to features
 
@@ -69,7 +72,8 @@ class Sliced(Rows):
 
     @property
     def _is_loaded(self) -> bool:
-        return self.is_sparse or isinstance(self.values, np.ndarray | pd.DataFrame | pd.Series)
+        is_on_host = isinstance(self.values, np.ndarray | pd.DataFrame | pd.Series)
+        return self.is_sparse or is_on_host or is_on_gpu(self.values)
 
 
 class LazyMatrix:
@@ -140,4 +144,6 @@ def join(parts: list[Any]) -> Any:
         return parts[0]
     if sparse.issparse(parts[0]):
         return sparse.vstack(parts, "csr")
-    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pd.concat(parts)
+    if isinstance(parts[0], pd.DataFrame | pd.Series):
+        return pd.concat(parts)
+    return library_of(parts[0]).concatenate(parts)

@@ -1,4 +1,4 @@
-"""Choosing the features for a training set."""
+"""Choosing the features for a training set, on the host or on a GPU, with the same bits."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,22 +6,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sbbgpu.backends.arrays import library_of, to_host
+from sbbgpu.backends.backend import Array, is_on_gpu
+from sbbgpu.backends.feature_kinds import IS_MISSING, SCALED, SQUASHED
 from sbbgpu.backends.threads import run_all
 from sbbgpu.tables.categories import text_features
 from sbbgpu.tables.columns import UNSEEN, Columns
-from sbbgpu.tables.features import (
-    FEATURE,
-    IS_MISSING,
-    SCALED,
-    SQUASHED,
-    Features,
-    dense_columns,
-)
+from sbbgpu.tables.features import FEATURE, Features, dense_columns
 
 MAX_DENSE_VALUES = 10**8  # of a sparse matrix, only the best columns that fit this are used
 MAX_OFFSET = 4096  # spreads from 0, within which float32 is fine enough for a column
 _HEAVY_TAILS = 8.0  # the kurtosis above which a column is squashed
-_BLOCK_VALUES = 1 << 18
+_BLOCK_VALUES, _GPU_BLOCK_VALUES = 1 << 18, 1 << 24
 _MOST_THREADS = 4  # each holds several copies of a column
 
 
@@ -31,7 +27,7 @@ def plain_features(X: Any, columns: Columns, chosen: np.ndarray) -> Features:
     specs["column"], specs["kind"], specs["spread"] = chosen, SCALED, 1.0
 
     def fill(part: slice, values: np.ndarray) -> None:
-        specs["fill"][part] = _medians(values)[0]
+        specs["fill"][part] = to_host(_medians(values)[0])
 
     _in_blocks(fill, X, chosen, 1)
     specs["fill"][np.isin(specs["column"], list(columns.categories))] = UNSEEN
@@ -89,44 +85,60 @@ def usable_columns(X: Any, targets: np.ndarray, n_classes: int) -> np.ndarray:
 
 
 def _in_blocks(
-    work: Callable[[slice, np.ndarray], None], X: Any, columns: np.ndarray, n_threads: int
+    work: Callable[[slice, Array], None], X: Any, columns: np.ndarray, n_threads: int
 ) -> None:
     """Call `work` on each slice of `columns` and their sorted values, in which NaN goes last."""
-    X, step = X.tocsc() if sparse.issparse(X) else X, max(1, _BLOCK_VALUES // X.shape[0])
+    size, n_threads = (_GPU_BLOCK_VALUES, 1) if is_on_gpu(X) else (_BLOCK_VALUES, n_threads)
+    X, step, xp = X.tocsc() if sparse.issparse(X) else X, max(1, size // X.shape[0]), library_of(X)
     parts = [slice(start, start + step) for start in range(0, len(columns), step)]
-    run_all(lambda part: work(part, np.sort(dense_columns(X, columns[part]))), parts, n_threads)
+    run_all(lambda part: work(part, xp.sort(dense_columns(X, columns[part]))), parts, n_threads)
 
 
-def _medians(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _medians(values: Array) -> tuple[Array, Array]:
     """Of sorted rows: each one's median, and how many of its values are present."""
-    n_present = np.full(len(values), values.shape[1])
-    has_gaps = np.isnan(values[:, -1])
-    n_present[has_gaps] -= np.count_nonzero(np.isnan(values[has_gaps]), axis=1)
-    return np.nan_to_num(values[np.arange(len(values)), n_present // 2]), n_present
+    xp = library_of(values)
+    n_present = xp.count_nonzero(values == values, axis=1)
+    medians = values[xp.arange(len(values)), n_present // 2]
+    return xp.where(n_present > 0, medians + 0.0, 0.0), n_present
+
+
+def _means(values: Array) -> Array:
+    """Of each row. Halves are added in a fixed order, so that every device rounds alike."""
+    count = values.shape[1]
+    while half := (length := values.shape[1]) // 2:
+        folded = values[:, :half] + values[:, half : 2 * half]
+        if length % 2:
+            folded[:, 0] += values[:, -1]
+        values = folded
+    return values[:, 0] / count
 
 
 def _measure(X: Any, columns: np.ndarray, n_threads: int) -> tuple[np.ndarray, ...]:
     """A numeric feature per column, and whether it varies, has some gaps, and fits float32."""
-    specs = np.zeros(len(columns), FEATURE)
+    specs, xp = np.zeros(len(columns), FEATURE), library_of(X)
     specs["column"] = columns
     varies, has_gaps, is_narrow = np.zeros((3, len(columns)), bool)
 
-    def measure(part: slice, values: np.ndarray) -> None:
+    def measure(part: slice, values: Array) -> None:
         median, n_present = _medians(values)
-        is_narrow[part] = np.count_nonzero(values.astype(np.float32) == values, axis=1) == n_present
+        n_narrow = xp.count_nonzero(values.astype(np.float32) == values, axis=1)
         values -= median[:, None]
-        values[np.isnan(values)] = 0
-        mean = values.mean(axis=1)
-        squares = np.square(values - mean[:, None])
-        variance = squares.mean(axis=1)
-        squash = np.square(squares).mean(axis=1) > _HEAVY_TAILS * variance * variance
-        squash[squash] = np.count_nonzero(np.diff(values[squash]), axis=1) > 2
-        spread, sizes = np.sqrt(variance), np.sort(abs(values[squash]))
-        spread[squash] = sizes[np.arange(len(sizes)), -1 - np.count_nonzero(sizes, axis=1) // 2]
-        specs["kind"][part] = np.where(squash, SQUASHED, SCALED)
-        specs["center"][part] = median + mean * ~squash
-        specs["spread"][part], specs["fill"][part] = spread, median
-        varies[part], has_gaps[part] = variance > 0, n_present % values.shape[1] > 0
+        values[values != values] = 0
+        mean = _means(values)
+        squares = xp.square(values - mean[:, None])
+        variance = _means(squares)
+        squash = _means(xp.square(squares)) > _HEAVY_TAILS * variance * variance
+        spread = xp.sqrt(variance)
+        if squash.any():
+            squash &= xp.count_nonzero(values[:, 1:] != values[:, :-1], axis=1) > 2
+            sizes = xp.sort(abs(values[squash]))
+            middles = values.shape[1] - 1 - xp.count_nonzero(sizes, axis=1) // 2
+            spread[squash] = sizes[xp.arange(len(sizes)), middles]
+        specs["kind"][part] = np.where(to_host(squash), SQUASHED, SCALED)
+        specs["center"][part] = to_host(median + mean * ~squash)
+        specs["spread"][part], specs["fill"][part] = to_host(spread), to_host(median)
+        varies[part], is_narrow[part] = to_host(variance > 0), to_host(n_narrow == n_present)
+        has_gaps[part] = to_host(n_present) % values.shape[1] > 0
 
     _in_blocks(measure, X, columns, n_threads)
     specs["spread"][~varies] = 1.0

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from sbbgpu.backends.feature_kinds import IS_CATEGORY, RATED, SQUASHED
 from sbbgpu.tables.columns import Columns
-from sbbgpu.tables.features import IS_CATEGORY, RATED, SQUASHED, Features
+from sbbgpu.tables.features import Features
 from sbbgpu.tables.rows import join
 
 _MAX_CATEGORIES = 10_000  # later ones stay unseen

@@ -85,3 +85,11 @@ def assert_same_bits(actual, expected):
     actual = to_host(actual)
     assert actual.dtype == expected.dtype
     np.testing.assert_array_equal(actual.view(np.int32), expected.view(np.int32), strict=True)
+
+
+class Foreign:
+    """Another library's device array: all it offers is a shape and DLPack."""
+
+    def __init__(self, array):
+        self.shape = array.shape
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__

@@ -12,6 +12,7 @@ from tests import reference
 from tests.backends import samples
 from tests.backends.samples import assert_same_bits, to_device, to_host
 from tests.emulation.arrays import DeviceArray
+from tests.emulation.streams import Allocation
 from tests.emulation.gpu import EmulatedGpu
 
 PROGRAMS = samples.programs(60)
@@ -122,7 +123,7 @@ def huge_zeros(tmp_path):
                 pytest.skip("the GPU has less than 13 GB free")
         rows = np.asarray(np.memmap(tmp_path / "sparse", np.float32, "w+", shape=shape))
         (tmp_path / "sparse").unlink()
-        return rows if backend.name == "cpu" else DeviceArray(backend.cupy, rows, None, 0)
+        return rows if backend.name == "cpu" else DeviceArray(rows, Allocation(backend.cupy, 0))
 
     return make
 

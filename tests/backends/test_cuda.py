@@ -1,14 +1,17 @@
 """What only the CUDA back end does: launch shapes, shared memory, chunks and device arrays."""
 
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 from sbbgpu import Evaluator, Programs
-from sbbgpu.backends.cuda_plan import Hardware, Tuning, padded_length, plan_launch
+from sbbgpu.backends.cuda_plan import Hardware, Tuning, pack_parts, padded_length, plan_launch
 from sbbgpu.backends.cuda_setup import open_cuda
 from sbbgpu.programs.tape import STEP, Tape
 from tests.backends import samples
-from tests.backends.samples import assert_same_bits
+from tests.backends.samples import Foreign, assert_same_bits
 
 X = samples.points(1700)
 H100 = Hardware(132, 227 * 1024)
@@ -22,14 +25,6 @@ def programs():
 @pytest.fixture(scope="module")
 def bids():
     return Evaluator(X, "cpu").bids(programs())
-
-
-class Foreign:
-    """Another library's device array: all it offers is a shape and DLPack."""
-
-    def __init__(self, array):
-        self.shape = array.shape
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
 @pytest.mark.parametrize(
@@ -109,6 +104,37 @@ def test_a_second_gpu(emulator, bids):
         Evaluator(first).bids(programs(), out=out)
 
 
+def test_a_second_gpu_leaves_the_first_alone(emulator):
+    Evaluator(X, "cuda:1").bids(programs())
+    assert emulator.started == {1} and emulator.current == 0
+
+
+def test_pooled_memory_counts_as_free(emulator):
+    emulator.free_bytes, emulator.pooled_bytes = 1000, 234
+    assert open_cuda(0).free_bytes() == 1234
+
+
+def test_an_evaluator_can_be_pickled(each_cuda, bids):
+    copy = pickle.loads(pickle.dumps(Evaluator(X, each_cuda, targets=X[:, 0])))
+    assert copy.device.startswith("cuda:")
+    assert_same_bits(copy.bids(programs()), bids)
+    expected = Evaluator(X, "cpu", targets=X[:, 0]).absolute_errors(programs())
+    assert_same_bits(copy.absolute_errors(programs()), expected)
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_the_emulation_sees_a_thread_that_reads_too_early(emulator, waits):
+    evaluator = Evaluator(X, "cuda")
+    with emulator.cuda.Stream(non_blocking=True), ThreadPoolExecutor() as pool:
+        out = evaluator.bids(programs(), on_device=True)
+        if waits:
+            evaluator.backend.wait()
+        pool.submit(out.get).result()
+        evaluator.backend.wait()
+    assert len(emulator.races) == (not waits)
+    emulator.races.clear()
+
+
 @pytest.mark.parametrize("n_teams", [7, 15, 120])
 def test_teams_that_need_many_slots(each_cuda, n_teams):
     arguments = samples.deferring_to(n_teams)
@@ -152,8 +178,10 @@ def test_plans_cover_the_tape_and_fill_the_gpu(n_segments, n_points, n_slots):
     plan = plan_launch(tape, (32, padded_length(n_points)), n_points, H100, Tuning())
     assert plan.shared_bytes <= H100.shared_bytes
     assert plan.blocks >= 0.9 * H100.multiprocessors
-    assert len(plan.cuts) == plan.groups * plan.warps + 1
-    assert (plan.cuts[0], plan.cuts[-1]) == (0, starts[-1])
-    assert np.isin(plan.cuts, starts).all()
-    parts = np.diff(plan.cuts)
+    words, n_parts = np.arange(2 * starts[-1]), plan.groups * plan.warps
+    packed = pack_parts(words, tape.segments, n_parts)
+    cuts = packed[: n_parts + 1]
+    assert np.array_equal(packed[2 * cuts[0] : 2 * cuts[-1]], words)
+    assert len(packed) == 2 * cuts[-1] + 2 and np.isin(cuts - cuts[0], starts).all()
+    parts = np.diff(cuts)
     assert 0 <= parts.min() <= parts.max() <= parts.mean() + lengths.max()

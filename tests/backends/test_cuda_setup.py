@@ -9,10 +9,9 @@ import pytest
 
 from sbbgpu import DeviceError, Evaluator, Programs
 from sbbgpu.backends.cuda_setup import describe_cuda, open_cuda
-from sbbgpu.backends.devices import MIN_GPU_POINTS
 from tests.emulation.gpu import EmulatedGpu, installed_as_cupy
 
-LARGE = np.zeros((MIN_GPU_POINTS, 1), np.float32)
+LARGE = np.zeros((1 << 18, 1), np.float32)
 READ_ONLY = OSError(errno.EROFS, "Read-only file system")
 
 

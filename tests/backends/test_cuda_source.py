@@ -6,7 +6,7 @@ import pytest
 
 from bench.kernel_report import compile_kernel, why_no_nvrtc
 from sbbgpu.backends.cuda_plan import POINTS, Tuning
-from sbbgpu.backends.cuda_source import interpret_source, place_source
+from sbbgpu.backends.cuda_source import interpret_source, tables_source
 from sbbgpu.backends.cuda_trees import trees_source
 
 pytestmark = pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
@@ -18,7 +18,7 @@ def _nvrtc(require):
 
 
 def test_place_compiles(arch):
-    assert ".entry place(" in compile_kernel(place_source(), arch).ptx
+    assert ".entry place(" in compile_kernel(tables_source(), arch).ptx
 
 
 @pytest.mark.parametrize("points", POINTS)
@@ -33,5 +33,5 @@ def test_the_interpreter_compiles_without_spills_and_with_explicit_rounding(arch
 
 def test_the_steps_on_trees_compile_with_explicit_rounding(arch):
     compiled = compile_kernel(trees_source(), arch)
-    assert compiled.ptx.count(".entry ") == 6 and compiled.local_bytes == 0
+    assert compiled.ptx.count(".entry ") == 7 and compiled.local_bytes == 0
     assert not re.search(r"\b(add|sub|mul|mad)(\.ftz)?\.f32", compiled.ptx)

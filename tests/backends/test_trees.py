@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sbbgpu import Evaluator
-from sbbgpu.backends import cuda_trees, levelwise
+from sbbgpu.backends import cuda_trees
 from sbbgpu.backends.cpu import Cpu
 from sbbgpu.backends.devices import choose_backend
 from sbbgpu.backends.histograms import N_BINS, Limits
@@ -17,7 +17,7 @@ from tests.tree_steps import WIDTH, grown, problem
 
 @pytest.fixture
 def backend(device):
-    return choose_backend(device, 2, np.empty((1, 1)))
+    return choose_backend(device, 2)
 
 
 def gains(bins, slopes, curvatures, limits):
@@ -56,10 +56,10 @@ def test_each_split_is_the_best_of_any_leaf(backend, seed):
         assert len(tree) == limits.max_splits or np.max(best) <= limits.least_gain * 1.001
 
 
-def test_levelwise_growth_gives_the_same_bits(each_cuda, monkeypatch):
-    monkeypatch.setattr(levelwise, "_STEP_NODES", 7)
-    on_gpu = grown(choose_backend(each_cuda, 1, None), 4)
-    assert [tree.tolist() for tree in on_gpu] == [tree.tolist() for tree in grown(Cpu(), 4)]
+@pytest.mark.parametrize("n_points", [700, 9000])
+def test_levelwise_growth_gives_the_same_bits(each_cuda, n_points):
+    on_gpu, on_cpu = (grown(each, 4, n_points) for each in (choose_backend(each_cuda, 1), Cpu()))
+    assert [tree.tolist() for tree in on_gpu] == [tree.tolist() for tree in on_cpu]
 
 
 def test_threshold_gains(backend):

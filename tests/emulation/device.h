@@ -1,5 +1,5 @@
 // The part of CUDA C++ that the kernels use, for a host compiler.
-// A scheduler, fibers.h or threads.h, supplies `meet_warp` and runs the threads.
+// A scheduler, fibers.h or threads.h, supplies `meet_warp` and `__syncthreads`, and runs the threads.
 
 #include <math.h>
 #include <stdio.h>
@@ -9,6 +9,10 @@
 #include <utility>
 #if defined(__x86_64__)
 #include <xmmintrin.h>
+#endif
+
+#ifndef PER_THREAD
+#define PER_THREAD thread_local
 #endif
 
 #define __global__
@@ -23,7 +27,7 @@ struct Index { unsigned x; };
 struct Launch {
     unsigned blocks, threads;
     size_t shared_bytes;
-    const long long* arguments;  // a number or an address each
+    const long long* arguments;  // each begins with a number or an address
 };
 
 struct Thread {
@@ -34,7 +38,7 @@ struct Thread {
     int turn;
 };
 
-static thread_local Thread* self;
+static PER_THREAD Thread* self;
 
 #define threadIdx (self->index)
 #define blockIdx (self->block)
@@ -43,6 +47,7 @@ static thread_local Thread* self;
 
 static void entry(const long long* arguments);  // calls the kernel; it follows the kernel's source
 static void meet_warp();
+static void __syncthreads();
 
 // Exactly the bytes that were asked for, holding no zeros to rely on.
 static void* new_shared_memory(size_t bytes) { return memset(malloc(bytes), 0x7f, bytes); }
@@ -63,7 +68,7 @@ struct FlushToZero {
 template <class... Parameters>
 void call(void (*kernel)(Parameters...), const long long* arguments) {
     [&]<size_t... i>(std::index_sequence<i...>) {
-        kernel((Parameters)arguments[i]...);
+        kernel(*(Parameters*)&arguments[i]...);
     }(std::index_sequence_for<Parameters...>{});
 }
 
@@ -97,8 +102,9 @@ inline int __ldcg(const int* address) { return __atomic_load_n(address, __ATOMIC
 template <class T>
 void __stcs(T* address, T value) { *aligned(address) = value; }
 
-inline void atomicAdd(unsigned long long* address, unsigned long long value) {
-    __atomic_fetch_add(address, value, __ATOMIC_RELAXED);
+template <class T>
+T atomicAdd(T* address, T value) {
+    return __atomic_fetch_add(address, value, __ATOMIC_RELAXED);
 }
 
 inline void atomicOr(int* address, int value) { __atomic_fetch_or(address, value, __ATOMIC_RELAXED); }

@@ -16,15 +16,16 @@ import numpy as np
 
 from tests.emulation.arrays import DeviceArray
 
-_SCALARS = {"int": np.int32, "long long": np.int64}
+_SCALARS = {"long long": int, "float": np.float32}
 _POINTEES = {
     "float": [np.float32],
+    "double": [np.float64],
     "int": [np.int32],
     "int4": [np.int64],
     "long long": [np.int64],
     "unsigned char": [np.uint8],
     "unsigned long long": [np.uint64],
-    "void": [np.float32, np.int32, np.int64],
+    "void": [np.float32, np.float64, np.int32, np.int64],
 }
 _BUILD_LOCK = threading.Lock()
 
@@ -60,6 +61,10 @@ def _build(source, name, options, sanitizers):
     return folder / "kernel"
 
 
+def _word(number):
+    return number if type(number) is int else int(number.view(np.uint32))
+
+
 class Kernel:
     """Stands in for `cupy.RawKernel`."""
 
@@ -68,7 +73,7 @@ class Kernel:
         self.max_dynamic_shared_size_bytes = min(48 * 1024, gpu.shared_bytes)
         head = re.search(rf'extern "C" __global__ void [^;{{]*?\b{name}\((.*?)\)', source, re.S)
         self.parameters = [
-            re.fullmatch(r"(?:const )?([\w ]+?)(\*?) (\w+)", text.strip()).groups()
+            re.fullmatch(r"(const )?([\w ]+?)(\*?) (\w+)", text.strip()).groups()
             for text in head[1].split(",")
         ]
         bound = re.search(r"MAX_WARPS = (\d+)", source)
@@ -82,11 +87,14 @@ class Kernel:
         assert 0 < blocks < 2**31 and 0 < threads <= self.max_threads and threads % 32 == 0
         assert 0 <= shared_mem <= self.max_dynamic_shared_size_bytes <= self.gpu.shared_bytes
         assert len(arguments) == len(self.parameters), "wrong number of arguments"
-        for argument, (kind, is_pointer, name) in zip(arguments, self.parameters, strict=True):
+        for argument, (const, kind, is_pointer, name) in zip(
+            arguments, self.parameters, strict=True
+        ):
             if is_pointer:
                 assert isinstance(argument, DeviceArray), f"{name} is not on the device"
                 assert argument.dtype in _POINTEES[kind], f"{name} holds {argument.dtype}"
                 assert argument.device.id == self.gpu.current, f"{name} is on another device"
+                argument.allocation.use(writes=not const)
             else:
                 assert type(argument) is _SCALARS[kind], f"{name} is {type(argument).__name__}"
         self.gpu.launches.append((self.name, blocks, threads, shared_mem))
@@ -94,7 +102,9 @@ class Kernel:
         run((blocks, threads, shared_mem), arguments)
 
     def _run_library(self, geometry, arguments):
-        values = [x.memory.ctypes.data if isinstance(x, DeviceArray) else x for x in arguments]
+        values = [
+            x.memory.ctypes.data if isinstance(x, DeviceArray) else _word(x) for x in arguments
+        ]
         run = ctypes.CDLL(self.binary).run
         run.argtypes = [ctypes.c_uint, ctypes.c_uint, ctypes.c_size_t, ctypes.c_void_p]
         run(*geometry, (ctypes.c_longlong * len(values))(*values))
@@ -102,16 +112,16 @@ class Kernel:
     def _run_program(self, geometry, arguments):
         """Copy the allocations to a process of their own and back, as threads.h describes."""
         arrays = [x for x in arguments if isinstance(x, DeviceArray)]
-        allocations = {id(x.allocation): x.allocation for x in arrays}
+        allocations = {id(x.allocation): x.allocation.bytes for x in arrays}
         message = [np.array([*geometry, len(allocations), len(arguments)], np.int64)]
         for allocation in allocations.values():
             message += [np.int64(allocation.size), allocation]
         for x in arguments:
             if isinstance(x, DeviceArray):
-                offset = x.memory.ctypes.data - x.allocation.ctypes.data
+                offset = x.memory.ctypes.data - x.allocation.bytes.ctypes.data
                 message.append(np.int64([list(allocations).index(id(x.allocation)), offset]))
             else:
-                message.append(np.int64([-1, x]))
+                message.append(np.int64([-1, _word(x)]))
         settings = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "halt_on_error=1"}
         done = subprocess.run(
             [self.binary],

@@ -8,7 +8,7 @@ from sbbgpu.backends.cpu import Cpu
 from sbbgpu.backends.cuda import Cuda
 from sbbgpu.backends.cuda_plan import Tuning
 from sbbgpu.backends.cuda_setup import open_cuda
-from sbbgpu.backends.cuda_source import OPTIONS, place_source
+from sbbgpu.backends.cuda_source import OPTIONS, tables_source
 from sbbgpu.backends.scoring import lower_trees
 from tests.backends import samples
 from tests.backends.samples import assert_same_bits
@@ -80,8 +80,8 @@ def test_subnormals_are_flushed_in_kernels_only(emulator):
 
 
 def test_wrong_arguments_are_refused(emulator):
-    kernel = emulator.RawModule(code=place_source(), options=OPTIONS).get_function("place")
-    values, stray, one = emulator.zeros(1, np.float32), emulator.zeros(1, np.uint64), np.int64(1)
+    kernel = emulator.RawModule(code=tables_source(), options=OPTIONS).get_function("place")
+    values, stray, one = emulator.zeros(1, np.float32), emulator.zeros(1, np.uint64), 1
     right = (values, one, one, one, one, values, one, stray)
     kernel((1,), (32,), right)
     for arguments, message in [

@@ -14,11 +14,13 @@ struct Warp {
 };
 
 static Warp* warps;
-static pthread_barrier_t finish;
+static pthread_barrier_t finish, *blocks;
 
 static void meet_warp() {
     pthread_barrier_wait(&warps[(blockIdx.x * blockDim.x + threadIdx.x) / 32].barrier);
 }
+
+static void __syncthreads() { pthread_barrier_wait(&blocks[blockIdx.x]); }
 
 static void* run_thread(void* thread) {
     self = (Thread*)thread;
@@ -33,11 +35,13 @@ static void run(const Launch& launch) {
     Thread* const threads = new Thread[count];
     pthread_t* const handles = new pthread_t[count];
     warps = new Warp[count / 32];
+    blocks = new pthread_barrier_t[launch.blocks];
     pthread_barrier_init(&finish, nullptr, count);
     void* shared = nullptr;
     for (unsigned i = 0; i < count; ++i) {
         const unsigned index = i % launch.threads, block = i / launch.threads;
         if (index == 0) shared = new_shared_memory(launch.shared_bytes);
+        if (index == 0) pthread_barrier_init(&blocks[block], nullptr, launch.threads);
         if (i % 32 == 0) pthread_barrier_init(&warps[i / 32].barrier, nullptr, 32);
         threads[i] = {{index}, {block}, &launch, shared, warps[i / 32].mailboxes, 0};
         if (pthread_create(&handles[i], nullptr, run_thread, &threads[i])) abort();

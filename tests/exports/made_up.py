@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from sbbgpu import SBBClassifier
+from sbbgpu.backends.feature_kinds import SCALED
 from sbbgpu.models.model import Model
 from sbbgpu.programs.stack import Stack
 from sbbgpu.tables.columns import Columns
-from sbbgpu.tables.features import FEATURE, SCALED, Features
+from sbbgpu.tables.features import FEATURE, Features
 from tests.backends import samples
 
 

@@ -12,11 +12,11 @@ from click.testing import CliRunner
 from matplotlib.figure import Figure
 
 from sbbgpu import Programs, load
+from sbbgpu.backends.feature_kinds import SCALED
 from sbbgpu.cli import main
 from sbbgpu.models.model import Model
 from sbbgpu.programs.stack import Stack
 from sbbgpu.programs.trees import SPLIT, Trees
-from sbbgpu.tables.features import SCALED
 from tests.deep import with_trees
 from tests.problems import problem, quick
 from tests.reports import by_hand
