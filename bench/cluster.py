@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 from distributed import LocalCluster
 
-from bench.scale import dense
+from bench.generated import dense
 from sbbgpu import SBBClassifier
 from sbbgpu.backends.workers import Workers, connect
 
@@ -31,7 +31,7 @@ def timed_fit(X: np.ndarray, y: np.ndarray, **parameters: object) -> tuple[SBBCl
 def idle_trip(address: str) -> float:
     """The median seconds of a trip that does no work."""
     with connect(address) as client:
-        workers, times = Workers(client, "cpu", 1, 0), []
+        workers, times = Workers(client, "cpu", 1, None), []
         for _ in range(300):
             started = time.perf_counter()
             workers.ask("describe")

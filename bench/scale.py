@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bench.generated import BATCH, dense, log_odds
 from sbbgpu import SBBClassifier
 from sbbgpu.tables.store import Store, write_store
 
@@ -32,26 +33,7 @@ CASES = {  # the kind of input, rows and columns of each fit
     "sparse": [("sparse", 20_000, 100_000)],
     "growth": [("array", 10**power, 28) for power in range(2, 8)],
 }
-BATCH = 250_000
 WORDS = 100  # in a sparse row
-
-
-def log_odds(X: np.ndarray) -> np.ndarray:
-    """Twelve of the columns matter."""
-    x = X.T
-    return (
-        2 * x[0] * x[1] + 2 * np.sin(2 * x[2]) + abs(x[3] + x[4]) - 1.1
-        + np.where(x[5] > 0.5, x[6], -x[7]) + x[8:12].sum(axis=0) / 2
-    )  # fmt: skip
-
-
-def dense(n_rows: int, n_columns: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    rng = np.random.default_rng(seed)
-    X, y = rng.standard_normal((n_rows, n_columns), np.float32), np.empty(n_rows, np.int8)
-    for start in range(0, n_rows, BATCH):
-        odds = log_odds(X[start : start + BATCH])
-        y[start : start + BATCH] = odds + rng.logistic(size=len(odds)) > 0
-    return X, y
 
 
 def documents(n_rows: int, n_columns: int, seed: int) -> tuple[Any, np.ndarray]:

@@ -23,6 +23,16 @@ def pytest_collection_modifyitems(items):
             item.add_marker("gpu")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """The GPU tests alone may run where the packages that other tests import are missing."""
+    report = yield
+    is_missing = report.failed and "ModuleNotFoundError" in str(report.longrepr)
+    if is_missing and collector.config.option.markexpr == "gpu":
+        report.outcome, report.longrepr = "skipped", (str(collector.path), 0, "needs a package")
+    return report
+
+
 @pytest.fixture(scope="session")
 def require():
     """Call it with the reason why a tool is missing, or None. That skips, but fails in CI."""

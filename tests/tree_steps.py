@@ -29,7 +29,5 @@ def grown(backend, seed, n_points=700):
     table = backend.place(bids)
     bins = backend.new_bins(WIDTH, table)
     for columns in np.split(np.arange(WIDTH)[::-1].copy(), [5]):
-        backend.bin(
-            backend.take(table, columns, np.arange(len(bids))), edges[columns], bins, columns
-        )
+        backend.bin(backend.place(bids[:, columns]), edges[columns], bins, columns)
     return backend.grow(bins, backend.place(derivatives), limits)

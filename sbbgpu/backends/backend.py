@@ -21,6 +21,10 @@ class Backend(Protocol):
 
     name: str  # "cpu" or "cuda:N"
 
+    @property
+    def near(self) -> "LocalBackend":
+        """Where searches run, whose steps are many and small: here, unless that is far away."""
+
     def empty(self, shape: tuple[int, int], dtype: type) -> Array:
         """Allocate an array on the device."""
 
@@ -33,10 +37,7 @@ class Backend(Protocol):
         """
 
     def take(self, table: Array, columns: np.ndarray, points: Array) -> Array:
-        """A new table of some columns at some points, which may be listed on the device."""
-
-    def fetch(self, array: Array) -> np.ndarray:
-        """A device array's values on the host."""
+        """A new table on `near`, of some columns at some points, perhaps listed by `nonzero`."""
 
     def nonzero(self, row: Array) -> Array:
         """The positions, in ascending order and on the device, where a table's row is not 0."""
@@ -80,6 +81,19 @@ class Backend(Protocol):
     def add_trees(self, parts: Sequence[tuple[Trees, Tape]], table: Array, scores: Array) -> None:
         """Add to each tree's row of `scores`, in order. A part's tape gives its programs' bids."""
 
+
+Compute = Callable[[Backend, Array, Array], None]  # from a table to the results for its points
+
+
+class LocalBackend(Backend, Protocol):
+    """One device of this process, as `Evaluator` and searches use it."""
+
+    def store(self, tape: Tape, table: Array, out: Array, outcome: Outcome | None = None) -> None:
+        """With an `outcome`, write that in place of each value."""
+
+    def fetch(self, array: Array) -> np.ndarray:
+        """A device array's values on the host."""
+
     def threshold_gains(
         self, bids: Array, columns: Array, n_points: int, n_cells: int, limits: Limits
     ) -> np.ndarray:
@@ -88,16 +102,6 @@ class Backend(Protocol):
         `columns` has each point's slope, curvature and cell. `n_cells` is a multiple of `GROUP`.
         Thresholds are spaced evenly over the range of a row's bids.
         """
-
-
-Compute = Callable[[Backend, Array, Array], None]  # from a table to the results for its points
-
-
-class LocalBackend(Backend, Protocol):
-    """One device of this process, as `Evaluator` uses it."""
-
-    def store(self, tape: Tape, table: Array, out: Array, outcome: Outcome | None = None) -> None:
-        """With an `outcome`, write that in place of each value."""
 
     def store_blocks(self, compute: Compute, n_columns: int, fill: Fill, out: np.ndarray) -> None:
         """Fill `out` on the host, from a table that is made a block at a time, never whole."""

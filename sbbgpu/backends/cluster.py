@@ -14,7 +14,7 @@ import dask
 import numpy as np
 
 from sbbgpu.backends.backend import Backend
-from sbbgpu.backends.cpu import Cpu
+from sbbgpu.backends.cpu import Cpu, zero_table
 from sbbgpu.backends.cuda_plan import Tuning, lower_within
 from sbbgpu.backends.devices import Work
 from sbbgpu.backends.histograms import Limits
@@ -52,7 +52,6 @@ class _Points(int):
     """A number of points that knows each worker's share, so that a shape is a whole layout."""
 
     counts: list[int]
-    places: np.ndarray | None = None  # where each point lies, if not in the workers' order
 
     @classmethod
     def of(cls, counts: Any) -> _Points:
@@ -105,7 +104,7 @@ class Cluster:
     name = "dask"
 
     def __init__(self, workers: Workers) -> None:
-        self.workers, self._numbers = workers, itertools.count()
+        self.workers, self.near, self._numbers = workers, Cpu(), itertools.count()
         gpus = workers.ask("describe")
         self._slots = [gpu[1] for gpu in gpus if gpu]
         rooms = (
@@ -129,27 +128,12 @@ class Cluster:
             self.workers.tell([("place", table.key.number, part) for part in parts])
         return table
 
-    def take(self, table: _Spread, columns: np.ndarray, points: Any) -> _Spread:
-        shares: list[Any]
-        if isinstance(points, _Spread):
-            taken = self._table(len(columns), points.points)
-            shares = [points.key.number] * len(self.workers)
-        else:
-            ends, places = table.points.ends, table.points.places
-            points = points if places is None else places[points]
-            owners = ends.searchsorted(points, "right") - 1
-            shares = [points[owners == i] - start for i, start in enumerate(ends[:-1])]
-            taken = self._table(len(columns), _Points.of(list(map(len, shares))))
-            if (np.diff(owners) < 0).any():
-                taken.points.places = owners.argsort(kind="stable").argsort()
-        self.workers.tell([("take", taken.key.number, table.handle, columns, s) for s in shares])
+    def take(self, table: _Spread, columns: np.ndarray, points: _Spread) -> np.ndarray:
+        parts = self.workers.ask("take", table.handle, columns, points.key.number)
+        taken = zero_table(len(columns), len(points))
+        for part, (start, stop) in zip(parts, itertools.pairwise(points.points.ends), strict=True):
+            taken[:, start:stop] = part
         return taken
-
-    def fetch(self, array: _Spread) -> np.ndarray:
-        """The values of a table, or of some of its rows."""
-        parts = zip(self.workers.ask("fetch", array.handle), array.points.counts, strict=True)
-        values = np.concatenate([part[..., :n] for part, n in parts if n], axis=-1)
-        return values if array.points.places is None else values[..., array.points.places]
 
     def nonzero(self, row: _Spread) -> _Spread:
         key = _Key(self.workers, next(self._numbers))
@@ -157,7 +141,7 @@ class Cluster:
 
     def lower(self, jobs: Jobs) -> Tape:
         if not self._slots:
-            return Cpu().lower(jobs)
+            return self.near.lower(jobs)
         return lower_within(jobs, Tuning(), min(self._slots))  # a CPU runs a GPU's tape too
 
     def store(self, tape: Tape, table: _Spread, out: _Spread) -> None:
@@ -192,13 +176,6 @@ class Cluster:
     ) -> None:
         packed = [(trees, pack(tape)) for trees, tape in parts]
         self._tell("add_trees", packed, table.handle, scores.handle)
-
-    def threshold_gains(
-        self, bids: _Spread, columns: _Spread, n_points: int, n_cells: int, limits: Limits
-    ) -> np.ndarray:
-        """A search's bids are fewer than its histograms, so they travel instead."""
-        tables = (np.ascontiguousarray(self.fetch(table)) for table in (bids, columns))
-        return Cpu().threshold_gains(next(tables), next(tables), n_points, n_cells, limits)
 
     def _tell(self, *call: Any) -> None:
         self.workers.tell([call] * len(self.workers))

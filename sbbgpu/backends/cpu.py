@@ -2,24 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from sbbgpu.backends.arrays import off_gpu
 from sbbgpu.backends.backend import Compute, Fill, not_finite
+from sbbgpu.backends.cpu_board import MOST_THREADS
+from sbbgpu.backends.cpu_growth import CpuNodes, grow_tree
 from sbbgpu.backends.cpu_interpreter import TARGET, TILE
 from sbbgpu.backends.cpu_leaves import SWEEP, add_by_bids, add_by_bins
 from sbbgpu.backends.cpu_loops import CACHE_LINE, CONVERT, COPY
 from sbbgpu.backends.cpu_sharing import Output, run_shared, threads_for
-from sbbgpu.backends.cpu_trees import (
-    Bins,
-    cell_gains,
-    divide_nodes,
-    grow_tree,
-    list_sample,
-    sort_into_bins,
-)
+from sbbgpu.backends.cpu_trees import Bins, cell_gains, sort_into_bins
 from sbbgpu.backends.cpu_vectors import LANES
 from sbbgpu.backends.histograms import GROWN, Limits
 from sbbgpu.backends.measures import MEASURES, Measure, Outcome
@@ -32,6 +27,7 @@ from sbbgpu.programs.trees import Trees
 
 _COPY_VALUES, _COPY_COLUMNS = 1 << 16, 240  # transposed at once; 256 would crowd the cache sets
 _THREAD_NANOSECONDS = 200_000  # of work, which repay waking a thread
+_SHARD_POINTS = 16_384  # that repay a thread in growing one tree
 _BLOCK_VALUES = 1 << 16  # of a table that is used while it is still in the cache
 
 
@@ -88,20 +84,6 @@ def zero_table(n_columns: int, n_points: int) -> np.ndarray:
     return table
 
 
-class CpuNodes:
-    """`Nodes` on the host, whose histograms a cluster adds up."""
-
-    def __init__(self, bins: Bins, derivatives: np.ndarray) -> None:
-        points, values = zip(*map(list_sample, derivatives[::2], derivatives[1::2]), strict=True)
-        ends = np.cumsum([0, *map(len, points)])
-        self._sample = (bins, np.concatenate(points), np.concatenate(values))
-        self._spans = np.stack([ends[:-1], ends[1:]], axis=1)
-
-    def divide(self, divisions: np.ndarray) -> np.ndarray:
-        sums, self._spans = divide_nodes(*self._sample, self._spans, divisions)
-        return sums
-
-
 class Cpu:
     """The `Backend` for up to `n_threads` cores."""
 
@@ -109,6 +91,10 @@ class Cpu:
 
     def __init__(self, n_threads: int = 1) -> None:
         self.n_threads = n_threads
+
+    @property
+    def near(self) -> Self:
+        return self
 
     def empty(self, shape: tuple[int, int], dtype: type) -> np.ndarray:
         return _aligned.py_func(*shape, dtype)  # NumPy asks for huge pages, which Numba does not
@@ -171,13 +157,17 @@ class Cpu:
     def grow(
         self, bins: Bins, derivatives: np.ndarray, limits: Sequence[Limits]
     ) -> list[np.ndarray]:
-        trees = [np.empty(own.max_splits, GROWN) for own in limits]
+        """Threads take a tree each. If trees are too few to come out even, they share each."""
+        n_shards = min(self.n_threads, MOST_THREADS, derivatives.shape[1] // _SHARD_POINTS)
+        n_shards = max(1, n_shards if len(limits) < 3 * self.n_threads else 1)
+        trees = [np.empty(0, GROWN)] * len(limits)
 
         def work(i: int) -> None:
-            size = grow_tree(bins, derivatives[2 * i], derivatives[2 * i + 1], limits[i], trees[i])
-            trees[i] = trees[i][:size]
+            trees[i] = grow_tree(
+                bins, derivatives[2 * i], derivatives[2 * i + 1], limits[i], n_shards
+            )
 
-        run_all(work, range(len(trees)), self.n_threads)
+        run_all(work, range(len(trees)), self.n_threads // n_shards)
         return trees
 
     def nodes(self, bins: Bins, derivatives: np.ndarray) -> CpuNodes:

@@ -1,7 +1,7 @@
 """The CUDA back end: it moves data and launches the kernels, through CuPy."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,6 +28,10 @@ _NO_STRAY = np.iinfo(np.uint64).max
 
 class Cuda(CudaTrees):
     """The `Backend` for one GPU, made by `open_cuda`."""
+
+    @property
+    def near(self) -> Self:
+        return self
 
     def place(self, X: Any) -> Array:
         with self.device():

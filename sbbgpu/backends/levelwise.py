@@ -3,7 +3,7 @@
 A step finds the best cuts of all new nodes at once. The trees are then grown best leaf first, as
 far as the cuts are known, and the new nodes which that splits are divided in the next step. A node
 that is passed over can only get more rivals, so it never comes back. Once no new node is split, the
-trees are exactly those that `cpu_trees.grow_tree` gives.
+trees are exactly those that `cpu_growth.grow_tree` gives.
 
 A division is five int32: the node's place in its step, the column and the bin of its cut, the
 lighter side (0 for left) and the tree. Division `i` gives nodes `2i` and `2i + 1` of the next step.
@@ -17,7 +17,7 @@ from typing import Protocol
 import numpy as np
 
 from sbbgpu.backends.backend import Array
-from sbbgpu.backends.cpu_trees import best_cuts, best_leaf
+from sbbgpu.backends.cpu_growth import best_cuts, best_leaf, lighter_side
 from sbbgpu.backends.histograms import GROWN, Limits
 from sbbgpu.jit import jit
 
@@ -67,7 +67,7 @@ def _replay(
                 gains[leaf] = gains[size] = 0
                 children[node], own = len(cuts) + 2 * count, divisions[count]
                 own[0], own[1], own[2], own[4] = node - first, cut["column"], cut["bin"], tree
-                own[3] = cut["right"] & 0xFFFFFFFF < cut["left"] & 0xFFFFFFFF
+                own[3] = lighter_side(cut)
                 count += 1
         sizes[tree] = size if count == before else -1
     return divisions[:count]

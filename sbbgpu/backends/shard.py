@@ -55,16 +55,11 @@ class Shard:
     def place(self, key: int, X: np.ndarray) -> None:
         self.arrays[key] = self.backend.place(X) if len(X) else None
 
-    def take(self, key: int, table: Handle, columns: np.ndarray, points: Any) -> None:
-        points = self.arrays[points] if isinstance(points, int) else points
-        is_empty = points is None or not len(points)
-        self.arrays[key] = (
-            None if is_empty else self.backend.take(self._get(table), columns, points)
-        )
-
-    def fetch(self, handle: Handle) -> np.ndarray | None:
-        array = self._get(handle)
-        return None if array is None else self.backend.fetch(array)
+    def take(self, table: Handle, columns: np.ndarray, key: int) -> np.ndarray:
+        if (points := self.arrays[key]) is None or not len(points):
+            return np.zeros((len(columns), 0), np.float32)
+        taken = self.backend.take(self._get(table), columns, points)
+        return self.backend.near.fetch(taken)[:, : len(points)]
 
     def nonzero(self, key: int, row: Handle) -> int:
         values = self._get(row)

@@ -53,13 +53,12 @@ class Streamed:
 
     def __init__(self, gpu: Cuda) -> None:
         self.gpu, self.name, self.lower = gpu, gpu.name, gpu.lower
-        host = Cpu()
+        self.near = host = Cpu()
         self.place, self.take = host.place, host.take
         self.fetch, self.nonzero = host.fetch, host.nonzero
         # Trees grow on the host, where their bins lie.
         self.new_bins, self.bin, self.grow = host.new_bins, host.bin, host.grow
-        self.add_binned, self.threshold_gains = host.add_binned, host.threshold_gains
-        self.nodes = host.nodes
+        self.add_binned, self.nodes = host.add_binned, host.nodes
         self._batch_values = gpu.tuning.chunk_values
 
     def empty(self, shape: tuple[int, int], dtype: type) -> Array:

@@ -1,5 +1,6 @@
 """The measurements. A result that differs from the CPU's in any bit raises `DeviceError`."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from sbbgpu.backends.cuda_setup import DeviceError
 from sbbgpu.backends.evaluator import Evaluator
+from sbbgpu.benchmark.host import measure_host
 from sbbgpu.benchmark.limits import peak_of
 from sbbgpu.benchmark.timing import best_seconds, timed
 from sbbgpu.benchmark.workloads import N_FEATURES, Sizes, Workload, problem, sweeps
@@ -41,7 +43,7 @@ def measure_all(devices: Sequence[str], n_jobs: int | None, sizes: Sizes) -> Ite
 
 def summarise(records: Sequence[Record]) -> Record:
     """The records by section, and the size at which each GPU starts to win."""
-    sections: dict[str, list[Record]] = {"start": [], "training": [], "evaluator": []}
+    sections: dict[str, list[Record]] = defaultdict(list)
     for record in map(dict, records):
         sections[record.pop("section")].append(record)
     results = sections["evaluator"]
@@ -49,6 +51,7 @@ def summarise(records: Sequence[Record]) -> Record:
     return {
         "results": results,
         "training": sections["training"],
+        "host": sections["host"],
         "compile_seconds": {r["device"]: r["compile_seconds"] for r in sections["start"]},
         "break_even_points": {gpu: break_even(results, gpu) for gpu in gpus},
     }
@@ -187,5 +190,8 @@ def _train(
             "seconds": seconds,
             "training_accuracy": model.score(X, y),
         }
+    if preset == "auto":
+        measure_host(X, y, effort=brief)  # compiles
+        yield {"section": "host", "rows": len(X)} | measure_host(X, y, effort=full)._asdict()
     population = model._run.population().programs if preset == "thesis" and model._run else programs
     evolved[f"{preset} preset"] = population

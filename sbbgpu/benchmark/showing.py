@@ -13,6 +13,10 @@ _FORMATS = {
     "upload_seconds": ("upload ms", 1e3, "{:.1f}"),
     "download_seconds": ("download ms", 1e3, "{:.1f}"),
 }
+_HOST = (
+    "On a GPU, that default fit makes {launches:,} launches and {waits:,} waits. The host's share "
+    "is about {host_seconds:.1f} s, or {host_share:.0%} of the fit on one CPU thread."
+)
 
 
 def to_text(report: dict[str, Any]) -> str:
@@ -26,6 +30,8 @@ def to_text(report: dict[str, Any]) -> str:
     lines = [", ".join(f"{key} {value}" for key, value in machine.items() if value), ""]
     lines += [table.to_string(index=False, na_rep=""), "", "Whole fits"]
     lines += [training.to_string(index=False, float_format="{:.3f}".format), ""]
+    for host in report["host"]:
+        lines += [_HOST.format(**host)]
     for device, seconds in report["compile_seconds"].items():
         lines += [f"{device}: the first call took {seconds:.2f} s to compile or load its kernel."]
     for device, points in report["break_even_points"].items():

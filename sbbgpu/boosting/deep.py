@@ -19,6 +19,7 @@ from sbbgpu.programs.trees import SMALLEST_ACTION, SPLIT, Trees
 from sbbgpu.variation.random import draw, spawn
 
 _RIDGE, _LEAST_CURVATURE, _LEAST_GAIN = 16.0, 4.0, 3.0  # in sampled points
+_MOST_RIDGES = 13
 _USUAL_NEED = 0.5  # per row; where rows need more, as in regression, a gain counts for more
 # Trees are small where rows are noisy, and there a longer program's gain is more often chance.
 _HANDICAP = 12.0  # per instruction, times the leaves of a round's trees
@@ -58,9 +59,11 @@ class Grown(NamedTuple):
 
 class DeepGrowth:
     def __init__(
-        self, run: Residuals, sampler: Sampler, log: TreeLog, pool: Pool, max_size: int
+        self, run: Residuals, sampler: Sampler, log: TreeLog, pool: Pool, max_size: int, n_sets: int
     ) -> None:
         self.sampler, self.log, self.pool, self.max_size = sampler, log, pool, max_size
+        # A tree sees one working set, and long steps there would undo what the others taught.
+        self._ridge = _RIDGE * min(2 * n_sets - 1, _MOST_RIDGES)
         n_outputs = run.loss.n_outputs
         self.outputs = range(n_outputs == 2, n_outputs)  # two classes need only one score
         self.move_to(run)
@@ -172,12 +175,16 @@ class DeepGrowth:
             sample = self.sampler.draw(run, group, needs[own], sizes[own], rng)
             limits = [
                 Limits(
-                    _RIDGE * unit, _LEAST_CURVATURE * unit, least_gain * unit, max_splits, shares
+                    self._ridge * unit,
+                    _LEAST_CURVATURE * unit,
+                    least_gain * unit,
+                    max_splits,
+                    shares,
                 )
                 for unit in sample.points.tolist()
             ]
             grown = self.backend.grow(self._bins, sample.table, limits)
-            trees += map(Grown, group, grown, _RIDGE * sample.points, sample.nats)
+            trees += map(Grown, group, grown, self._ridge * sample.points, sample.nats)
         return [tree for tree in trees if len(tree.splits)]
 
     def _bin(self, places: np.ndarray) -> None:

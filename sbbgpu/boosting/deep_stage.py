@@ -51,7 +51,7 @@ class Deep:
             pool = start.pool or Pool.empty(settings.max_program_length + 1)
             log = TreeLog(trees, n_outputs, table_sizes)
             self.growths.append(
-                DeepGrowth(run, sampler, log, pool, plan.max_size - self._base_size)
+                DeepGrowth(run, sampler, log, pool, plan.max_size - self._base_size, n_sets)
             )
 
         # A pool holds little of a wide table at a time, which takes more and shorter steps.
@@ -59,7 +59,7 @@ class Deep:
         self._care = settings.effort * min(max(width, 1), _WIDEST)
         # A limit on the size is best spent on small trees, and few trees need long steps.
         room = (plan.max_size - self._base_size) / len(self.growths[0].outputs)
-        by_rows = max(_FEWEST_LEAVES, learner.n_rows / (_LEAF_ROWS * n_outputs))
+        by_rows = max(_FEWEST_LEAVES, learner.n_rows * n_sets / (_LEAF_ROWS * n_outputs))
         self._most_leaves = min(MAX_SPLITS + 1, by_rows, max(4, math.sqrt(max(room, 0)) / 4))
         self._n_rounds = max(math.ceil(_ROUNDS * self._care), 2 * _SET_ROUNDS * n_sets)
         n_rounds = min(self._n_rounds, plan.max_levels, max(1, room / (3 * self._most_leaves)))

@@ -96,8 +96,8 @@ class PoolSearch:
     """One output's sample, with some of the features, which its programs number afresh."""
 
     def __init__(self, run: Residuals, sample: Derivatives, rng: np.ndarray) -> None:
-        self.run, self.backend, self.rng = run, run.backend, rng
-        self.points = self.backend.nonzero(sample.table[1])
+        self.run, self.backend, self.rng = run, run.backend.near, rng
+        self.points = run.backend.nonzero(sample.table[1])
         self.n_points, unit = len(self.points), float(sample.points[0])
         self._sample = sample.table
         self._limits = Limits(_RIDGE * unit, _LEAST_CURVATURE * unit, 0.0, 0, np.ones(1, "f4"))
@@ -153,9 +153,9 @@ class PoolSearch:
         """Take the table of `features`, and the `columns` with each point's leaf in `cells`."""
         backend, self._numbers = self.backend, np.zeros(len(self.run.features), np.int64)
         self._numbers[features] = np.arange(len(features))
-        self.table = backend.take(self.run.features, features, self.points)
-        self._columns = backend.take(self._sample, np.array([0, 1, 1]), self.points)
-        self.run.formulas.zero.store(self.table, self._columns[2:])
+        self.table = self.run.backend.take(self.run.features, features, self.points)
+        self._columns = self.run.backend.take(self._sample, np.array([0, 1, 1]), self.points)
+        self.run.formulas.zero_near.store(self.table, self._columns[2:])
         if size := min(len(cells.splits), self.n_points // _CELL_POINTS):
             numbers, sizes = np.arange(size + 1, dtype=np.float32), np.array([size], np.int32)
             cells = replace(cells, sizes=sizes, splits=cells.splits[:size], actions=numbers)

@@ -64,8 +64,9 @@ class LossFormulas:
         self.lower = functools.partial(Formulas, backend)
         self.summary = self.lower(loss.summary) if loss.summary else None
         self.value, self.miss = self.lower(loss.value), self.lower(loss.miss)
-        self.one = backend.lower(Jobs.bids(compile_expressions([1.0])))
+        self.one = backend.near.lower(Jobs.bids(compile_expressions([1.0])))
         self.zero = self.lower(feature(0) * 0.0)
+        self.zero_near = Formulas(backend.near, feature(0) * 0.0)
         self.update = functools.cache(lambda *seat: self.lower(_updated(*seat)))
         self.value_if = functools.cache(self._value_if)
         self.moments = functools.cache(self._moments)
@@ -129,8 +130,8 @@ class Residuals:
         self._judged_weights = rows[[_TEMPERED, _JUDGED]].sum(axis=1, dtype=float) / self.row_weight
         self.spread = 1.0
         self._loss: float | None = None  # the training loss, once it has been summed
-        points = np.flatnonzero(held_out if held_out.any() else ~held_out)
-        self._judged = (points, targets[points], weights[points])
+        self._is_judged = is_judged = held_out if held_out.any() else ~held_out
+        self._judged = (targets[is_judged], weights[is_judged])
 
     def reset(
         self, voters: Sequence[Voter], offsets: Sequence[float], trees: Trees | None = None
@@ -161,16 +162,15 @@ class Residuals:
 
         Heavy points are tempered in the loss, or a rare class's one row would decide when to stop.
         """
-        sums = self.totals(self.formulas.value, _TEMPERED) + self.totals(
-            self.formulas.miss, _JUDGED
-        )
+        sums = self.totals(self.formulas.value, _TEMPERED)
+        sums += self.totals(self.formulas.miss, _JUDGED)
         return np.array([sums, self._judged_weights])
 
     def held_out(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The (outputs, points) scores, targets and weights of the points that `judge` uses."""
-        points, targets, weights = self._judged
+        points, (targets, weights) = self._judged_points, self._judged
         scores = self.backend.take(self.table, FIRST_SCORE + np.arange(self.loss.n_outputs), points)
-        return self.backend.fetch(scores)[:, : len(points)], targets, weights
+        return self.backend.near.fetch(scores)[:, : len(points)], targets, weights
 
     def sample(
         self, output: int, old: Voter | None, sizes: Sequence[int], shuffle: np.ndarray
@@ -235,6 +235,10 @@ class Residuals:
     def scores(self) -> Array:
         """Whoever changes them must `summarise`."""
         return self.table[FIRST_SCORE:]
+
+    @functools.cached_property
+    def _judged_points(self) -> Array:
+        return self.backend.nonzero(self.backend.place(self._is_judged[:, None])[0])
 
     def _row(self, row: int) -> Array:
         return self.table[row : row + 1]

@@ -119,7 +119,7 @@ class Search:
         material: Material,
         rng: np.ndarray,
     ) -> None:
-        self.backend, self.residuals = residuals.backend, residuals
+        self.backend, self.residuals = residuals.backend.near, residuals
         self.seat, self.effort, self.material, self.rng = seat, effort, material, rng
         self.work = 0.0
 
@@ -186,11 +186,10 @@ class Search:
         return pool, fees, [pretest, self._trial(samples[1], np.append(pool, 0))]
 
     def _trial(self, sample: Sample, features: np.ndarray) -> Trial:
-        backend, seat = self.backend, self.seat
-        columns = backend.take(sample.columns, np.arange(2), sample.points)
-        slope, curvature, _ = backend.sums(self.residuals.formulas.one, columns, MOMENTS, columns)[
-            0
-        ]
+        take, seat = self.residuals.backend.take, self.seat
+        columns = take(sample.columns, np.arange(2), sample.points)
+        one = self.residuals.formulas.one
+        slope, curvature, _ = self.backend.sums(one, columns, MOMENTS, columns)[0]
         scoring = Scoring(
             float(slope),
             float(max(curvature, 1)),
@@ -200,7 +199,7 @@ class Search:
             seat.thrift,
             seat.any_sign,
         )
-        table = backend.take(self.residuals.features, features, sample.points)
+        table = take(self.residuals.features, features, sample.points)
         return Trial(table, columns, scoring, N_PARENTS)
 
     def _evolve(

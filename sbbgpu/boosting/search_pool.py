@@ -24,7 +24,7 @@ class SearchPool:
     def __init__(self, backend: Backend, n_threads: int, n_rows: int) -> None:
         # A GPU's work must stay on the caller's stream, which belongs to the caller's thread.
         is_gpu = backend.name.startswith("cuda")
-        self.backend, self._n_threads = backend, 1 if is_gpu else n_threads
+        self.backend, self._n_threads = backend.near, 1 if is_gpu else n_threads
         takes_turns = isinstance(backend, Cpu) and n_rows < _FEW_ROWS
         self._turn = threading.Lock() if takes_turns else None
 

@@ -7,11 +7,11 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from sbbgpu.backends import feature_kinds
 from sbbgpu.exports.plan import Function, Plan
 from sbbgpu.exports.predictor import Predictor
 from sbbgpu.programs.tracing import Value, render
 from sbbgpu.programs.trees import Trees
-from sbbgpu.tables import features
 
 _WIDTH = 96
 
@@ -66,4 +66,4 @@ def fill(template: str, model: Predictor, filters: dict[str, Callable], **values
         undefined=jinja2.StrictUndefined,
     )
     environment.filters.update(filters, listed=listed)
-    return environment.from_string(template).render(model=model, kinds=features, **values)
+    return environment.from_string(template).render(model=model, kinds=feature_kinds, **values)

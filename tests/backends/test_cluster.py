@@ -43,30 +43,25 @@ def both(kind, client, **parameters):
     return quick(kind, scheduler=client.scheduler.address, **options), quick(kind, **options)
 
 
-@pytest.mark.parametrize("points", [[0], [99, 3, 50, 3, 49], [], range(100)])
+@pytest.mark.parametrize("points", [[0], [3, 49, 50, 99], [], range(100)])
 def test_spread_tables_act_like_whole_ones(client, points):
-    X, points = np.random.default_rng(0).normal(size=(100, 3)), np.array(points, np.int64)
-    results = []
-    for backend in (Cluster(Workers(client, "cpu", 1, 100)), Cpu()):
-        table = backend.place(X * (X[:, :1] > 0))
-        lit = backend.take(table, np.arange(3), backend.nonzero(table[0]))
-        results.append([backend.sums(backend.lower(JOBS), lit, MOMENTS, lit[1:])])
-        if len(points):
-            some = backend.take(table, np.array([2, 0, 1]), points)
-            some = backend.take(some, np.arange(3), np.arange(len(points))[::-1].copy())
-            out = backend.empty((2, some.shape[1]), np.float32)
-            backend.store(backend.lower(JOBS), some, out)
-            results[-1].append(backend.fetch(out)[:, : len(points)])
+    X = np.random.default_rng(0).normal(size=(100, 3))
+    X[:, 2], results = np.isin(np.arange(100), points), []
+    for backend in (Cluster(Workers(client, "cpu", 1, None)), Cpu()):
+        table, tape = backend.place(X), backend.lower(JOBS)
+        backend.store(tape, table, out := backend.empty((2, table.shape[1]), np.float32))
+        taken = backend.take(out, np.array([1, 0]), backend.nonzero(table[2]))
+        results.append([backend.sums(tape, table, MOMENTS, table[1:]), taken])
     np.testing.assert_equal(*results)
 
 
 def test_summed_histograms_grow_the_same_trees(client):
-    spread, local = grown(Cluster(Workers(client, "cpu", 1, 700)), 0), grown(Cpu(), 0)
+    spread, local = grown(Cluster(Workers(client, "cpu", 1, None)), 0), grown(Cpu(), 0)
     assert len(local[0]) and [tree.tolist() for tree in spread] == [tree.tolist() for tree in local]
 
 
 def test_a_mixed_cluster_gets_a_tape_that_suits_both(client, cuda_device):
-    cluster, gpu = Cluster(Workers(client, "cpu", 1, 100)), open_cuda(None)
+    cluster, gpu = Cluster(Workers(client, "cpu", 1, None)), open_cuda(None)
     cluster._slots = [gpu.hardware.max_slots]
     X, tape = np.random.default_rng(0).normal(size=(100, 3)), cluster.lower(JOBS)
     on_cpu, on_gpu = (b.sums(tape, t := b.place(X), MOMENTS, t[1:]) for b in (cluster, gpu))
@@ -121,9 +116,9 @@ def test_a_lost_scheduler_is_named(client, monkeypatch):
     def reset(**_):
         raise ConnectionResetError
 
-    workers = Workers(client, "cpu", 1, 100)
+    workers = Workers(client, "cpu", 1, None)
     monkeypatch.setattr(client, "scheduler_info", reset)
-    for call in (workers._check, lambda: Workers(client, "cpu", 1, 100)):
+    for call in (workers._check, lambda: Workers(client, "cpu", 1, None)):
         with pytest.raises(DeviceError, match="scheduler was lost"):
             call()
 

@@ -12,8 +12,8 @@ from tests import reference
 from tests.backends import samples
 from tests.backends.samples import assert_same_bits, to_device, to_host
 from tests.emulation.arrays import DeviceArray
-from tests.emulation.streams import Allocation
 from tests.emulation.gpu import EmulatedGpu
+from tests.emulation.streams import Allocation
 
 PROGRAMS = samples.programs(60)
 TEAMS, ACTIONS = samples.teams(25, 60)

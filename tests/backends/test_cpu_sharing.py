@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from sbbgpu.backends import cpu_sharing
+from sbbgpu.backends import cpu_board, cpu_sharing
 from sbbgpu.backends.cpu import Cpu
 from sbbgpu.backends.cpu_interpreter import TARGET
 from sbbgpu.backends.measures import MOMENTS
@@ -70,7 +70,7 @@ def test_a_call_within_a_call_leaves_it_alone(job, monkeypatch):
 
 def test_the_caller_works_alone_once_the_pool_has_shut_down(job, monkeypatch):
     (pool := ThreadPoolExecutor()).shutdown()
-    monkeypatch.setattr(cpu_sharing, "thread_pool", lambda _: pool)
+    monkeypatch.setattr(cpu_board, "thread_pool", lambda _: pool)
     monkeypatch.setattr(cpu_sharing, "_idle_boards", lambda _: [])
     np.testing.assert_equal(results(2, *job), results(1, *job))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sbbgpu import Evaluator
-from sbbgpu.backends import cuda_trees
+from sbbgpu.backends import cpu, cuda_trees
 from sbbgpu.backends.cpu import Cpu
 from sbbgpu.backends.devices import choose_backend
 from sbbgpu.backends.histograms import N_BINS, Limits
@@ -60,6 +60,13 @@ def test_each_split_is_the_best_of_any_leaf(backend, seed):
 def test_levelwise_growth_gives_the_same_bits(each_cuda, n_points):
     on_gpu, on_cpu = (grown(each, 4, n_points) for each in (choose_backend(each_cuda, 1), Cpu()))
     assert [tree.tolist() for tree in on_gpu] == [tree.tolist() for tree in on_cpu]
+
+
+@pytest.mark.parametrize("n_threads", [2, 3])
+def test_threads_that_share_a_tree_give_the_same_bits(monkeypatch, n_threads):
+    monkeypatch.setattr(cpu, "_SHARD_POINTS", 100)
+    shared, alone = (grown(Cpu(n), 5, 9001) for n in (n_threads, 1))
+    assert [tree.tolist() for tree in shared] == [tree.tolist() for tree in alone]
 
 
 def test_threshold_gains(backend):

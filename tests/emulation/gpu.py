@@ -52,6 +52,8 @@ class EmulatedGpu:
             nvrtc=nvrtc,
             Device=self._device,
             Stream=lambda non_blocking: Stream(self),
+            Event=lambda: SimpleNamespace(record=lambda: None),
+            get_elapsed_time=lambda start, end: 1.0,
             get_current_stream=lambda: self.stream,
             driver=SimpleNamespace(
                 ctxGetCurrent=self._context,

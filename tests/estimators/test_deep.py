@@ -119,9 +119,9 @@ def test_a_regressor_grows_deep_levels():
 
 
 def test_accuracy_rises_with_rows_past_one_working_set():
-    X, y = checkerboard(40_000, 10)
-    fits = [quick("auto", working_rows=5000, effort=0.3).fit(X[:n], y[:n]) for n in (5000, 40_000)]
-    few, many = (fitted.score(*checkerboard(3000, 10, seed=1)) for fitted in fits)
+    X, y = checkerboard(40_000, 24)
+    fits = [quick("auto", working_rows=5000, effort=1).fit(X[:n], y[:n]) for n in (5000, 40_000)]
+    few, many = (fitted.score(*checkerboard(20_000, 24, seed=1)) for fitted in fits)
     assert 1 - many < 0.8 * (1 - few)
 
 
