@@ -47,7 +47,7 @@ def best_leaf(gains: np.ndarray, least_gain: float) -> int:
     """The first of the leaves that gain most, or -1 if none gains enough. No gain is negative."""
     words, best = gains.view(np.int32), 0
     for leaf in range(len(words)):  # as integers, so that the loop is vectorised
-        best = max(best, (np.int64(words[leaf]) << 32) + (0xFFFFFFFF - leaf))
+        best = max(best, int(np.int64(words[leaf]) << 32) + (0xFFFFFFFF - leaf))
     leaf = 0xFFFFFFFF - (best & 0xFFFFFFFF)
     return leaf if gains[leaf] > least_gain else -1
 
@@ -150,10 +150,10 @@ def grow_tree(
 ) -> np.ndarray:
     """Split the best leaf again and again, and return the `GROWN` records."""
     n_leaves, board, out = limits.max_splits + 1, new_board(), np.empty(limits.max_splits, GROWN)
-    lists = (np.empty((2, len(slopes)), dtype) for dtype in (np.uint32, np.int64))
+    points, values = np.empty((2, len(slopes)), np.uint32), np.empty((2, len(slopes)), np.int64)
     spans = np.empty((n_threads, n_leaves, 2), np.int64)
     histograms = new_histograms(n_leaves + n_threads, len(bins.by_column))
-    sample = _Sample(bins, slopes, curvatures, *lists, spans, histograms)
+    sample = _Sample(bins, slopes, curvatures, points, values, spans, histograms)
     call_helpers(board, n_threads, _serve, 0, sample)
     try:
         return out[: _grow(board, sample, limits, out)]

@@ -34,6 +34,11 @@ class Work(NamedTuple):
         n_values = n_rows * (n_columns + 20)
         return cls(1.5 + 2e-8 * n_values, 1.5e-7 * n_values, 3 + 5e-9 * n_values)
 
+    @classmethod
+    def of_episodes(cls, n_calls: int, n_episodes: int) -> "Work":
+        """A GPU compiles the task first, and each call lasts as long as its longest episode."""
+        return cls(0, n_calls * n_episodes * 2e-6, 2 + n_calls * (0.03 + n_episodes * 1e-7))
+
     def suits_gpu(self, n_threads: int) -> bool:
         return self.on_gpu + _START * (not has_started()) < self.serial + self.shared / n_threads
 

@@ -76,7 +76,7 @@ def measure_host(X: np.ndarray, y: np.ndarray, **parameters: Any) -> HostWork:
             training.data.placement = OnStandIn(*training.data.placement)
             super()._train(training)
 
-    parameters = {"device": "cpu", "n_jobs": 1, "random_state": 0} | parameters
+    parameters.update(device="cpu", n_jobs=1, random_state=0)
     alone, start = timed(lambda: SBBClassifier(**parameters).fit(X, y))[1], time.thread_time()
     Watched(**parameters).fit(X, y)
     seconds = time.thread_time() - start - stand_in.seconds

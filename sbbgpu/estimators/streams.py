@@ -92,7 +92,7 @@ class StreamSBB(StackSBB):
 
         if stream.is_inherited:  # that model may know far more than the window can show
             before = self._judge(self.model_, sample)[0]
-            gain = (before - last.loss) * n_effective / loss.spread(before) ** 2
+            gain = (before - last.loss) * n_effective / loss.spread((before + last.loss) / 2) ** 2
             stream = stream._replace(is_inherited=gain <= _PROOF * (last.size + loss.n_outputs))
         if not stream.is_inherited:
             self.model_, self.device_ = evolved, learner.device

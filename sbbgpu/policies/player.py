@@ -31,11 +31,8 @@ class Results(NamedTuple):
     steps: np.ndarray
 
 
-_USUAL_CALLS, _EPISODE_STEPS = 1, 5000
-
-
 class Player:
-    """`n_episodes` is the size of a typical call, which decides what `device="auto"` means.
+    """The `work` to come decides what `device="auto"` means.
 
     On a built-in task, teams may read the registers of a `prelude` as further features.
     """
@@ -46,7 +43,7 @@ class Player:
         features: Features,
         device: str = "auto",
         n_jobs: int | None = None,
-        n_episodes: int = 0,
+        work: Work | None = None,
         prelude: str = "",
     ) -> None:
         self.task, self.features, self.n_features = task, features, len(features)
@@ -55,7 +52,6 @@ class Player:
         self._engine: CpuEngine | CudaEngine | None = None
         self._pool: StepperPool | None = None
         if isinstance(task, TracedTask):
-            work = Work.of_calls(_USUAL_CALLS, n_episodes * _EPISODE_STEPS)
             backend = choose_backend(device, n_jobs, work=work)
             rules = task.rules(*scaling, prelude)
             self.device, self.n_features = backend.name, len(rules.sense.outputs)

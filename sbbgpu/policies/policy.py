@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from sbbgpu.backends.devices import Work
 from sbbgpu.backends.threads import count_threads, run_all
 from sbbgpu.episodes.deciding import decide
 from sbbgpu.episodes.forest import Forest
@@ -107,7 +108,7 @@ class Policy(Readable):
         check_fit(self, task)
         n_episodes = count_starts("n_episodes", n_episodes, task)
         starts = task.test_starts(generator(check_seed(random_state) ^ _TEST_STREAM), n_episodes)
-        player = Player(task, self.model_.features, device, n_jobs, n_episodes)
+        player = Player(task, self.model_.features, device, n_jobs, Work.of_episodes(1, n_episodes))
         rewards, solved, steps = player.results(self.tree, starts)
         return Results(rewards[0], None if solved is None else solved[0], steps[0])
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sbbgpu.backends.devices import Work
 from sbbgpu.clock import clock
 from sbbgpu.coevolution.loop import Run
 from sbbgpu.coevolution.resuming import evolve_safely
@@ -112,8 +113,8 @@ def train_policy(
         schedule = policy_schedule(overridden(defaults, changes))
     is_scaled = is_auto and initial_programs is None  # a user's programs are in the task's units
     features = reuse.model_.features if reuse else choose_features(task, observations, is_scaled)
-    n_episodes = schedule[0].team_gap * schedule[0].n_points
-    player = Player(known.stand_in or task, features, device, n_jobs, n_episodes, known.prelude)
+    work = Work.of_episodes(schedule[0].n_generations, schedule[0].team_gap * schedule[0].n_points)
+    player = Player(known.stand_in or task, features, device, n_jobs, work, known.prelude)
     validation = task.test_starts(spawn(rng), n_validation)
     expansion = Expansion(known, len(features), max(settings.n_registers for settings in schedule))
     problem = Problem(player, expansion, observations, validation, task.is_pass_fail and is_auto)

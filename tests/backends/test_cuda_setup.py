@@ -9,6 +9,7 @@ import pytest
 
 from sbbgpu import DeviceError, Evaluator, Programs
 from sbbgpu.backends.cuda_setup import describe_cuda, open_cuda
+from sbbgpu.backends.devices import Work, choose_backend
 from tests.emulation.gpu import EmulatedGpu, installed_as_cupy
 
 LARGE = np.zeros((1 << 18, 1), np.float32)
@@ -133,3 +134,28 @@ def test_a_forked_child_is_refused(each_cuda):
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize(
+    ("work", "n_jobs", "expected"),
+    [
+        (Work.of_fit(10_000, 30), 1, "cpu"),
+        (Work.of_fit(10_000_000, 30), 16, "cuda:0"),
+        (Work.of_calls(200, 2000 * 10_000), 1, "cuda:0"),
+        (Work.of_calls(200, 2000 * 10_000), 64, "cpu"),
+        (Work.of_calls(1, 100 * 10**6, 30 * 10**6), 16, "cpu"),  # the copy costs more than it saves
+        (Work.of_episodes(1, 10_000), 1, "cpu"),
+        (Work.of_episodes(1000, 10**6), 2, "cuda:0"),
+        (None, 1, "cpu"),
+    ],
+)
+def test_auto_weighs_the_work_against_the_cores(emulator, work, n_jobs, expected):
+    assert choose_backend("auto", n_jobs, work=work).name == expected
+    assert choose_backend("auto", n_jobs, emulator.asarray(LARGE), work).name == "cuda:0"
+
+
+def test_auto_does_not_start_a_gpu_for_a_brief_call(emulator, monkeypatch):
+    work = Work(0, 1, 0.01)
+    assert work.suits_gpu(1)
+    monkeypatch.delitem(sys.modules, "cupy")
+    assert not work.suits_gpu(1)

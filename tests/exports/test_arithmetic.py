@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from sbbgpu import Programs
+from sbbgpu.backends import feature_kinds
 from sbbgpu.programs.hierarchy import Hierarchy
 from sbbgpu.programs.operators import OPERATORS
 from sbbgpu.programs.teams import Teams
@@ -65,20 +66,16 @@ def test_fma_rounds_once_without_the_instruction(compiler, tmp_path):
 @pytest.mark.parametrize("rounded", [[], [0]])
 def test_every_kind_of_feature(exported, rounded):
     specs = [
-        (0, features.SCALED, 1e9 + 0.1, 3e-3, 1e9),
-        (0, features.SQUASHED, 0.3, 0.7, -2),
-        (0, features.IS_MISSING, 0, 1, 0),
-        (2, features.SCALED, 0, 1, -1),
-        (2, features.IS_MISSING, 0, 1, 0),
-        (2, features.IS_CATEGORY, 1, 1, 0),
-        (2, features.RATED, 4, 3, 0),
-        (2, features.RATED, 1, 2, 1),
+        (0, feature_kinds.SCALED, 1e9 + 0.1, 3e-3, 1e9),
+        (0, feature_kinds.SQUASHED, 0.3, 0.7, -2),
+        (0, feature_kinds.IS_MISSING, 0, 1, 0),
+        (2, feature_kinds.SCALED, 0, 1, -1),
+        (2, feature_kinds.IS_MISSING, 0, 1, 0),
+        (2, feature_kinds.IS_CATEGORY, 1, 1, 0),
+        (2, feature_kinds.RATED, 4, 3, 0),
+        (2, feature_kinds.RATED, 1, 2, 1),
     ]
-    kinds = {
-        v
-        for name, v in vars(features).items()
-        if name.isupper() and type(v) is int and name[0] != "_" and v < 20
-    }
+    kinds = {kind for kind in vars(feature_kinds).values() if type(kind) is int}
     assert {kind for _, kind, *_ in specs} == kinds
     model = made_up.bidding(
         Programs.parse([f"r0 = x{j}" for j in range(len(specs))]),

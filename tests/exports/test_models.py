@@ -9,6 +9,7 @@ import pytest
 from scipy import sparse
 
 from sbbgpu import Programs, load
+from sbbgpu.backends import feature_kinds
 from sbbgpu.exports.predictor import Predictor
 from sbbgpu.programs.stack import Stack, Voter
 from sbbgpu.tables import features
@@ -68,7 +69,7 @@ def test_a_large_stack(exported):
 def test_any_text_stays_text(exported):
     """The last column's category is the class."""
     last = len(TEXTS) - 1
-    specs = [(last, features.IS_CATEGORY, code, 1, 0) for code in range(len(TEXTS))]
+    specs = [(last, feature_kinds.IS_CATEGORY, code, 1, 0) for code in range(len(TEXTS))]
     model = made_up.bidding(
         Programs.parse([f"r0 = x{j}" for j in range(len(TEXTS))]),
         np.array(TEXTS, object),
@@ -177,7 +178,9 @@ def test_python_reads_frames_as_the_model_does(tmp_path):
             "account": pd.Categorical.from_codes([1, -1, 0], [2**60 + 1, 2**60 + 2]),
         }
     )
-    specs = np.array([(j, features.SCALED, 0, 1, -7) for j in range(X.shape[1])], features.FEATURE)
+    specs = np.array(
+        [(j, feature_kinds.SCALED, 0, 1, -7) for j in range(X.shape[1])], features.FEATURE
+    )
     model = made_up.bidding(
         Programs.parse([f"r0 = x{j}" for j in range(len(specs))]),
         features=features.Features(specs, np.zeros(0, np.float32)),

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from sbbgpu import Programs, export
+from sbbgpu.backends import feature_kinds
 from sbbgpu.programs.stack import Stack
 from sbbgpu.programs.trees import SPLIT, Trees
 from sbbgpu.tables import features
@@ -66,7 +67,7 @@ def test_two_classes_with_text_columns(exported):
 
 def test_rates_are_read_and_counted(exported, tmp_path):
     """The first feature is idle, so the trees' features are renumbered."""
-    specs = [(0, features.SCALED, 0, 1, 0), (1, features.RATED, 0, 3, 0)]
+    specs = [(0, feature_kinds.SCALED, 0, 1, 0), (1, feature_kinds.RATED, 0, 3, 0)]
     model = without_voters(
         stumps(["r0 = x1", "r0 = x1; r0 = r0 * x1"], [0.2, 0.2]),
         2,
@@ -121,7 +122,7 @@ def test_no_onnx_root_looks_like_a_lone_leaf_to_older_runtimes(tmp_path):
 
 
 def test_onnx_takes_float64_for_fine_detail_that_only_a_tree_reads(tmp_path):
-    stamps = reading([(0, features.SCALED, 1.7e9, 1000, 0)])
+    stamps = reading([(0, feature_kinds.SCALED, 1.7e9, 1000, 0)])
     model = without_voters(stumps(["r0 = x0"], [0]), 2, features=stamps)
     assert Onnx(model, tmp_path, float64=None).dtype == np.float64
 

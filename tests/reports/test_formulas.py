@@ -5,13 +5,14 @@ import pandas as pd
 import pytest
 
 from sbbgpu import Evaluator, Programs
+from sbbgpu.backends import feature_kinds as kinds
 from sbbgpu.programs.encoding import CONSTANT, FEATURE, REGISTER
 from sbbgpu.programs.operators import OPERATORS
 from sbbgpu.reports.formulas import Formulas
 from sbbgpu.reports.latex import Latex
 from sbbgpu.reports.notation import Notation
-from sbbgpu.tables import features as kinds
 from sbbgpu.tables.columns import Columns
+from sbbgpu.tables.features import FEATURE, Features
 from tests.reports.by_hand import Sheet
 
 COLUMNS = Columns(["a", "b", "age", "pay", "city"], {4: ["Oslo", "Pisa", "Riga"]})
@@ -24,7 +25,7 @@ SPECS = [
     (4, kinds.IS_MISSING, 0, 1, 0),
     (4, kinds.RATED, 0, 3, 0),
 ]
-FEATURES = kinds.Features(np.array(SPECS, kinds.FEATURE), np.float32([-1.5, 0.25, 2]))
+FEATURES = Features(np.array(SPECS, FEATURE), np.float32([-1.5, 0.25, 2]))
 KEY = ["rate[city] = 'Oslo': -1.5, 'Pisa': 0.25, 'Riga': 2, otherwise 0"]
 
 
