@@ -1,6 +1,6 @@
 """What travels in a fit on a Dask cluster, and how long it takes: `python -m bench.cluster`.
 
-It starts its own cluster of processes on the loopback interface.
+It starts its own cluster of one-thread processes on the loopback interface.
 """
 
 import argparse
@@ -10,32 +10,17 @@ from unittest import mock
 import numpy as np
 from distributed import LocalCluster
 
-from bench.generated import dense
+from bench.generated import classes
 from sbbgpu import SBBClassifier
 from sbbgpu.backends.workers import Workers, connect
-
-SEARCHES = {
-    "default": {"effort": 0.02},
-    "large": {"effort": 0.2, "n_points": 250_000, "n_teams": 500},
-}
-
-
-def timed_fit(X: np.ndarray, y: np.ndarray, **parameters: object) -> tuple[SBBClassifier, float]:
-    """The model, and the seconds from the first record to the last, which leaves out the set-up."""
-    times = []
-    model = SBBClassifier(n_jobs=1, random_state=0, **parameters)
-    model.set_params(callback=lambda _: times.append(time.perf_counter())).fit(X, y)
-    return model, times[-1] - times[0]
+from sbbgpu.benchmark.timing import timed
 
 
 def idle_trip(address: str) -> float:
     """The median seconds of a trip that does no work."""
     with connect(address) as client:
-        workers, times = Workers(client, "cpu", 1, None), []
-        for _ in range(300):
-            started = time.perf_counter()
-            workers.ask("describe")
-            times.append(time.perf_counter() - started)
+        workers = Workers(client, "cpu", 1, None)
+        times = [timed(lambda: workers.ask("describe"))[1] for _ in range(300)]
         workers.close()
     return float(np.median(times))
 
@@ -43,36 +28,37 @@ def idle_trip(address: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, default=2)
-    n_workers = parser.parse_args().workers
-    (X, y), trips, send = dense(500_000, 28, 0), [], Workers._send
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--classes", type=int, default=2)
+    arguments = parser.parse_args()
+    (X, y), trips, send = classes(arguments.rows, arguments.classes), [], Workers._send
+
+    def fit(n_rows: int | None = None, **parameters: object) -> list:
+        model = SBBClassifier(device="cpu", random_state=0, **parameters)
+        return model.fit(X[:n_rows], y[:n_rows]).history_
 
     def count(workers: Workers, messages: list[bytes]) -> list[bytes]:
-        replies = send(workers, messages)
-        trips.append((len(messages[0]), len(replies[0])))
+        start, replies = time.perf_counter(), send(workers, messages)
+        trips.append((len(messages[0]), len(replies[0]), time.perf_counter() - start))
         return replies
 
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(n_workers=n_workers, **options) as cluster:
+    with LocalCluster(n_workers=arguments.workers, **options) as cluster:
         address = cluster.scheduler_address
         for scheduler in (None, address):  # loads the compiled code
-            timed_fit(X[:1000], y[:1000], effort=0.001, scheduler=scheduler)
-        print(f"An idle trip to {n_workers} workers: {1000 * idle_trip(address):.2f} ms")
-        for name, parameters in SEARCHES.items():
-            local, alone = timed_fit(X, y, **parameters)
-            trips.clear()
-            with mock.patch.object(Workers, "_send", count):
-                spread, together = timed_fit(X, y, scheduler=address, **parameters)
-            if spread.history_ != local.history_ or spread.explain() != local.explain():
-                raise SystemExit("the cluster's model differs")
-            rounds = np.array([trip for trip in trips if trip[0] < 10**6])  # not the rows
-            n_rounds, (out, back) = len(local.history_), rounds.sum(axis=0)
-            print(
-                f"{name} searches, per round: {len(rounds) / n_rounds:.0f} trips; "
-                f"{out / n_rounds / 1e3:.0f} kB to and {back / n_rounds / 1e3:.0f} kB from each "
-                f"worker; {1000 * together / n_rounds:.0f} ms, against "
-                f"{1000 * alone / n_rounds:.0f} on one core. "
-                f"Work per trip: {1000 * alone / len(rounds):.2f} ms"
-            )
+            fit(30_000, effort=0.01, scheduler=scheduler)
+        print(f"An idle trip to {arguments.workers} workers: {1000 * idle_trip(address):.2f} ms")
+        expected, alone = timed(lambda: fit(n_jobs=1))
+        with mock.patch.object(Workers, "_send", count):
+            found, together = timed(lambda: fit(scheduler=address))
+    if found != expected:
+        raise SystemExit("the cluster's model differs")
+    out, back, waited = np.sum(trips, axis=0)
+    print(
+        f"{together:.1f} s, against {alone:.1f} s on one thread. {len(found)} rounds made "
+        f"{len(trips):,} trips, which took {waited:.1f} s. {out / 1e6:,.0f} MB went to each "
+        f"worker, and {back / 1e6:,.0f} MB came back."
+    )
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ more follow. The caller works too, so it never depends on a helper that has not 
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ _PATIENCE = 1000  # turns without a task, after which a helper leaves: under a m
 
 # A board's words. `_OFFER` has the job's threads in its high half, and its free tasks in the low.
 # The `JOB` stays as it is while any task is `_UNFINISHED`. Last is a flag per helper on its way.
-_OFFER, _UNFINISHED, FAILED, CLOSED, JOB, _CALLED = 0, 1, 2, 3, 8, 32
+_OFFER, _UNFINISHED, FAILED, _HOLD, JOB, _CALLED = 0, 1, 2, 3, 8, 32
 
 _YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
 _yield_core = types.ExternalFunction(_YIELD, types.int32())
@@ -68,7 +68,7 @@ def serve(board: np.ndarray, thread: int, posted: int, run: Any, state: Any) -> 
     while _add(board, _UNFINISHED, 0) if thread == 0 else n_idle < _PATIENCE:
         offer = _add(board, _OFFER, 0)
         if thread >= offer >> 32 or not offer & 0xFFFFFFFF:
-            n_idle += 1 + _PATIENCE * board[CLOSED]
+            n_idle += 1 - board[_HOLD]
             _yield_core()
         elif _replace(board, _OFFER, offer, offer - 1):
             run(board, thread, offer & 0xFFFFFFFF, state)
@@ -79,6 +79,16 @@ def serve(board: np.ndarray, thread: int, posted: int, run: Any, state: Any) -> 
 
 def new_board() -> np.ndarray:
     return np.zeros(_CALLED + MOST_THREADS, np.int64)
+
+
+@contextlib.contextmanager
+def holding_helpers(board: np.ndarray) -> Iterator[None]:
+    """Helpers stay while this lasts, however long they wait, and leave at once after it."""
+    board[_HOLD] = 1
+    try:
+        yield
+    finally:
+        board[_HOLD] = -_PATIENCE
 
 
 def call_helpers(board: np.ndarray, n_threads: int, work: Callable[..., None], *rest: Any) -> None:

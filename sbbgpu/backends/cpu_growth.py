@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sbbgpu.backends.cpu_board import CLOSED, JOB, call_helpers, new_board, serve
+from sbbgpu.backends.cpu_board import JOB, call_helpers, holding_helpers, new_board, serve
 from sbbgpu.backends.cpu_trees import Bins, add_points, clear, find_cut, new_histograms, pack
 from sbbgpu.backends.histograms import GROUP, GROWN, N_BINS, Limits
 from sbbgpu.jit import entry, folded, helper, inline, jit
@@ -154,11 +154,9 @@ def grow_tree(
     spans = np.empty((n_threads, n_leaves, 2), np.int64)
     histograms = new_histograms(n_leaves + n_threads, len(bins.by_column))
     sample = _Sample(bins, slopes, curvatures, points, values, spans, histograms)
-    call_helpers(board, n_threads, _serve, 0, sample)
-    try:
+    with holding_helpers(board):
+        call_helpers(board, n_threads, _serve, 0, sample)
         return out[: _grow(board, sample, limits, out)]
-    finally:
-        board[CLOSED] = 1
 
 
 @jit

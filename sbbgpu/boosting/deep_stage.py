@@ -1,7 +1,7 @@
 """The deep stage: how large and how damped its trees are, and when it moves on or stops."""
 
 import math
-from typing import Any
+from itertools import chain
 
 import numpy as np
 
@@ -76,7 +76,8 @@ class Deep:
                 growth.fill_pool(self._effort, material, learner.rng)
             sizes = (int(n_leaves) - 1, self._n_searches(), self._effort)
             tasks.append(growth.tasks(*sizes, material, learner.rng))
-        results: list[list[Any]] = learner.threads.call_all(tasks)
+        done = iter(learner.side_by_side([*chain(*tasks)], are_alike=False))
+        results = [[next(done) for _ in own] for own in tasks]
         rate = self._current_rate()
         if progress.rate < _SIZING:
             n_leaves = self._resized(n_leaves, [trees for trees, *_ in results])

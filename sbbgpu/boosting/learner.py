@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,7 +16,7 @@ from sbbgpu.boosting.fitness import Rate, tune_offsets
 from sbbgpu.boosting.losses import Loss
 from sbbgpu.boosting.residuals import Residuals
 from sbbgpu.boosting.search import Material
-from sbbgpu.boosting.search_pool import SearchPool
+from sbbgpu.boosting.side_by_side import side_by_side
 from sbbgpu.boosting.state import Candidate, Progress, RunState, State
 from sbbgpu.boosting.working_sets import WorkingSets
 from sbbgpu.clock import clock
@@ -97,7 +98,7 @@ class Learner:
             self.device, self.rng = backend.name, generator(state.rng)
             self.runs: list[Residuals] = []  # frees a failed attempt's tables
             n_threads = count_threads(placement.n_jobs)
-            self.threads = SearchPool(backend, n_threads, self.n_rows)
+            self.side_by_side = partial(side_by_side, backend=backend, n_threads=n_threads)
             self._tell()
             sets = self.working_sets.cycle(
                 backend, room, n_threads, self.loss, self.seed, state.set_index

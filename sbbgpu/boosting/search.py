@@ -1,7 +1,5 @@
 """Evolving one member for one voter, on a sample of the points that the stack gets wrong."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -123,15 +121,12 @@ class Search:
         self.seat, self.effort, self.material, self.rng = seat, effort, material, rng
         self.work = 0.0
 
-    def run(
-        self, usage: np.ndarray, room: int, aside: Callable[[], AbstractContextManager]
-    ) -> Members:
+    def run(self, usage: np.ndarray, room: int) -> Members:
         """The new members found, if there was anything to learn. `usage` counts feature reads.
 
         A table of rates is paid for like instructions, and must fit in the `room` that is left.
-        The generations, which need no GIL, run within `aside()`.
         """
-        seat, effort, self.aside = self.seat, self.effort, aside
+        seat, effort = self.seat, self.effort
         sizes = [size for size in (effort.n_pretest_points, effort.n_points) if size]
         samples = self.residuals.sample(seat.output, seat.old, sizes, uniforms(self.rng, 2))
         self.n_points = len(samples[-1].points)
@@ -226,8 +221,7 @@ class Search:
         palette = make_palette(anchors, self.material.opcodes, self.material.n_registers)
         offspring = Offspring(code, lengths, homes, np.zeros(len(code)), palette, fees)
         count = -(-self.effort.n_generations // (1 + len(rivals) - len(self.seat.rivals)))
-        with self.aside():
-            length = evolve_offspring(backend, rng, offspring, trials, len(parents), count)
+        length = evolve_offspring(backend, rng, offspring, trials, len(parents), count)
         self.work += program_cost(length, self.n_points) * count * len(code)
         return code[0, : lengths[0]], float(offspring.gains[0])
 

@@ -7,6 +7,7 @@
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,7 @@ class VoterStage:
         self, seats: list[tuple[Growth, Seat]], effort: Effort
     ) -> list[tuple[Growth, Seat, Members]]:
         """Search the seats side by side. Each has its own generator, so threads change nothing."""
-        learner, progress, threads = self.learner, self.progress, self.learner.threads
+        learner, progress = self.learner, self.progress
         if self._is_due():
             learner.next_set()
             self.settle()
@@ -94,13 +95,15 @@ class VoterStage:
             Search(growth.residuals, seat, effort, self.material, spawn(learner.rng))
             for growth, seat in seats
         ]
-        found: list[Members] = [()] * len(seats)
 
-        def work(i: int) -> None:
-            if not learner.must_stop:
-                found[i] = searches[i].run(seats[i][0].usage, seats[i][0].room, threads.aside)
+        def run(search: Search, growth: Growth) -> Members:
+            return () if learner.must_stop else search.run(growth.usage, growth.room)
 
-        threads.run(work, len(seats))
+        tasks = [
+            partial(run, search, growth)
+            for search, (growth, _) in zip(searches, seats, strict=True)
+        ]
+        found = learner.side_by_side(tasks, are_alike=True)
         # Beside a search, there is the work of drawing its sample and trying its result.
         upkeep = learner.n_rows * (120 + 12 * learner.loss.n_outputs) + 35 * CALL_COST
         spent = sum(search.work + upkeep for search in searches)

@@ -12,7 +12,7 @@ from sbbgpu.reports.formulas import Formulas
 from sbbgpu.reports.latex import Latex
 from sbbgpu.reports.notation import Notation
 from sbbgpu.tables.columns import Columns
-from sbbgpu.tables.features import FEATURE, Features
+from sbbgpu.tables.features import Features
 from tests.reports.by_hand import Sheet
 
 COLUMNS = Columns(["a", "b", "age", "pay", "city"], {4: ["Oslo", "Pisa", "Riga"]})
