@@ -41,8 +41,6 @@ def print_targets(means: pd.DataFrame, losses: pd.DataFrame) -> None:
             f"{(loss['sbbgpu'] / loss['LightGBM']).median():.2f}",
         ]
 
-    names = list(means.index)
-    groups = [names, [n for n in names if n in TUNING], [n for n in names if n not in TUNING]]
     titles = [
         "Mean balanced accuracy, against LightGBM",
         "LightGBM's nodes per instruction, median",
@@ -50,8 +48,8 @@ def print_targets(means: pd.DataFrame, losses: pd.DataFrame) -> None:
         "Mean R², against LightGBM",
         "Log loss over LightGBM's, median",
     ]
-    rows = [list(row) for row in zip(titles, *map(figures, groups), strict=True)]
-    print_table(["", "All sets", "Tuning sets", "Other sets"], rows)
+    rows = [list(row) for row in zip(titles, figures(list(means.index)), strict=True)]
+    print_table(["Measure", "Result"], rows)
 
 
 def print_sets(means: pd.DataFrame, losses: pd.DataFrame) -> None:

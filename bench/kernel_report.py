@@ -1,4 +1,4 @@
-"""Registers, spills and machine instructions of the CUDA interpreter. It needs no GPU.
+"""Registers, spills and machine instructions of the CUDA kernels. It needs no GPU.
 
     pip install nvidia-cuda-nvdisasm
     python -m bench.kernel_report [--arch sm_90]
@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sbbgpu.backends.cuda_plan import POINTS, Tuning
-from sbbgpu.backends.cuda_source import OPTIONS, interpret_source
+from sbbgpu.backends.cuda_source import OPTIONS, interpret_source, tables_source
+from sbbgpu.backends.cuda_trees import trees_source
 from sbbgpu.programs.operators import OPERATORS
 
 _FETCHES = ("read_feature", "read_slot", "read_register")
@@ -27,8 +28,11 @@ _INSTRUCTION = r" */\*[0-9a-f]+\*/"
 class Compiled(NamedTuple):
     cubin: bytes
     ptx: str
-    registers: int
-    local_bytes: int  # stack frame, spills included
+    kernels: dict[str, tuple[int, int]]  # each one's registers and stack frame, spills included
+
+    @property
+    def local_bytes(self) -> int:
+        return max(frame for _, frame in self.kernels.values())
 
 
 def why_no_nvrtc() -> str | None:
@@ -59,9 +63,9 @@ def compile_kernel(source: str, arch: str) -> Compiled:
     log = read("ProgramLog").decode()
     if status or "warning" in log:
         raise RuntimeError(log)
-    registers = re.findall(r"Used (\d+) registers", log)
-    frames = re.findall(r"(\d+) bytes stack frame", log)
-    compiled = Compiled(read("CUBIN"), read("PTX").decode(), int(registers[0]), int(frames[0]))
+    pattern = r"(?s)entry function '(\w+)'.*?(\d+) bytes stack frame.*?Used (\d+) registers"
+    kernels = {name: (int(used), int(frame)) for name, frame, used in re.findall(pattern, log)}
+    compiled = Compiled(read("CUBIN"), read("PTX").decode(), kernels)
     nvrtc.nvrtcDestroyProgram(program)
     return compiled
 
@@ -123,7 +127,7 @@ def summarise(points: int, arch: str) -> dict[str, float]:
     mean = sum(operators.values()) / len(operators)
     return {
         "points per thread": points,
-        "registers": compiled.registers,
+        "registers": compiled.kernels["interpret"][0],
         "stack and spill bytes": compiled.local_bytes,
         **operators,
         **overheads,
@@ -141,6 +145,10 @@ def main() -> None:
     print(f"{arch}; from the fourth row on, machine instructions per point")
     for name in columns[0]:
         print(f"{name:24}", *(f"{round(column[name], 1):6}" for column in columns))
+    print("\nOther kernels: registers, and stack and spill bytes")
+    for source in (tables_source(), trees_source()):
+        for name, (registers, local_bytes) in compile_kernel(source, arch).kernels.items():
+            print(f"{name:24} {registers:6} {local_bytes:6}")
 
 
 if __name__ == "__main__":

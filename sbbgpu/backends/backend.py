@@ -116,7 +116,9 @@ def not_finite(point: int, column: int) -> ValueError:
 
 def is_on_gpu(X: Any) -> bool:
     """Whether `X` offers itself through DLPack from CUDA memory, plain (2) or managed (13)."""
-    if type(X) is np.ndarray:
+    if type(X) is np.ndarray or not hasattr(X, "__dlpack_device__"):
         return False
-    is_array = hasattr(X, "__dlpack_device__") and hasattr(X, "shape")  # Arrow's may raise
-    return is_array and X.__dlpack_device__()[0] in (2, 13)
+    try:
+        return X.__dlpack_device__()[0] in (2, 13)
+    except TypeError:  # an Arrow array of text, or with gaps
+        return False

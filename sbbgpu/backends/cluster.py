@@ -20,7 +20,7 @@ from sbbgpu.backends.devices import Work
 from sbbgpu.backends.histograms import Limits
 from sbbgpu.backends.levelwise import grow_from_histograms
 from sbbgpu.backends.measures import MEASURES, Measure
-from sbbgpu.backends.shard import Handle, pack
+from sbbgpu.backends.shard import GpuFull, Handle, pack
 from sbbgpu.backends.workers import WorkerLost, Workers
 from sbbgpu.programs.lowering import Jobs
 from sbbgpu.programs.tape import Tape
@@ -36,14 +36,20 @@ def run_on_cluster(
     n_jobs: int | None,
     work: Work | None,
 ) -> None:
-    """Call `attempt(backend, room)`, and again on the workers of the day whenever one is lost."""
+    """Call `attempt(backend, room)`, and again on the workers of the day whenever one fails."""
+    streaming: set[str] = set()
     for n_losses in itertools.count(1):
         try:
-            with closing(Workers(client, device, n_jobs, work)) as workers:
+            with closing(Workers(client, device, n_jobs, work, streaming)) as workers:
                 cluster = Cluster(workers)
                 return attempt(cluster, cluster.room)
+        except GpuFull as error:
+            streaming.add(str(error))
+            warnings.warn(
+                f"the rows of {error} do not fit on its GPU, so they are streamed", stacklevel=2
+            )
         except WorkerLost as error:
-            if n_losses == _MAX_LOSSES:
+            if n_losses - len(streaming) == _MAX_LOSSES:
                 raise
             warnings.warn(f"{error}; the fit goes on with the others", stacklevel=2)
 

@@ -16,6 +16,7 @@ from sbbgpu.backends.cuda_plan import Hardware, Tuning
 from sbbgpu.backends.cuda_setup import open_cuda, refuse_fork
 
 _ALREADY_CURRENT = nullcontext()
+_MOST_PINNED = 1 << 22  # bytes
 
 
 class CudaDevice:
@@ -60,10 +61,13 @@ class CudaDevice:
             return self.upload(array.T).T if is_by_column else self.upload(array)
 
     def upload(self, values: np.ndarray) -> Array:
-        """The driver takes its own copy, which is quicker than CuPy's way through pinned memory."""
+        """`asarray` does not wait, but pins as much of the host's memory as it copies."""
         values = np.ascontiguousarray(values)
+        if values.nbytes <= _MOST_PINNED:
+            return self.cupy.asarray(values)
         array = self.cupy.empty(values.shape, values.dtype)
-        array.data.copy_from_host_async(values.ctypes.data, values.nbytes)
+        array.set(values)
+        self.wait()
         return array
 
     def fetch(self, array: Array) -> np.ndarray:

@@ -8,8 +8,10 @@ import numpy as np
 
 from sbbgpu.backends.backend import Array
 from sbbgpu.backends.cuda import Cuda
+from sbbgpu.backends.cuda_setup import DeviceError
 from sbbgpu.backends.devices import Work, choose_backend
 from sbbgpu.backends.measures import MEASURES
+from sbbgpu.backends.streamed import Streamed
 from sbbgpu.programs.tape import STEP, Tape
 from sbbgpu.programs.trees import Trees
 
@@ -27,23 +29,42 @@ def _unpack(steps: bytes, segments: bytes, n_slots: int) -> Tape:
     return Tape(np.frombuffer(bytearray(steps), STEP), ends, n_slots)
 
 
+class GpuFull(DeviceError):
+    """The worker whose address is the argument has run out of GPU memory."""
+
+
 class Shard:
     """Arrays by key. One that has no point on this worker is None."""
 
-    def __init__(self, device: str, n_threads: int, work: Work | None) -> None:
-        self.backend: Any = choose_backend(device, n_threads, work=work)
+    def __init__(
+        self, device: str, n_threads: int, work: Work | None, streams: bool, address: str
+    ) -> None:
+        self._address = address
+        backend = choose_backend(device, n_threads, work=work)
+        self._gpu, self._streams = backend if isinstance(backend, Cuda) else None, streams
+        self.backend: Any = Streamed(self._gpu) if self._gpu and streams else backend
         self.arrays: dict[int, Array] = {}
         self._padded = functools.lru_cache(lambda n: self.backend.place(np.zeros((n, 1))).shape[1])
 
     def run(self, message: bytes) -> bytes:
         """Make the pickled calls in order, and return their pickled results."""
         calls = pickle.loads(message)
-        return pickle.dumps([getattr(self, name)(*arguments) for name, *arguments in calls])
+        return pickle.dumps([self.call(*call) for call in calls])
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        try:
+            return getattr(self, name)(*arguments)
+        except MemoryError:
+            if self._streams or not self._gpu:
+                raise
+            self.arrays.clear()
+            raise GpuFull(self._address) from None
 
     def describe(self) -> tuple[int, int] | None:
         """A GPU's free bytes and the most slots that its tapes may have. None for a CPU."""
-        gpu = self.backend
-        return (gpu.free_bytes(), gpu.hardware.max_slots) if isinstance(gpu, Cuda) else None
+        if gpu := self._gpu:
+            return 0 if self._streams else gpu.free_bytes(), gpu.hardware.max_slots
+        return None
 
     def drop(self, key: int) -> None:
         self.arrays.pop(key, None)

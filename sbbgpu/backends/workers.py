@@ -4,7 +4,7 @@ import pickle
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -49,8 +49,14 @@ class Workers:
     """Calls that need no answer wait, and travel with the next that does. Threads share trips."""
 
     def __init__(
-        self, client: distributed.Client, device: str, n_jobs: int | None, work: Work | None
+        self,
+        client: distributed.Client,
+        device: str,
+        n_jobs: int | None,
+        work: Work | None,
+        streaming: Container[str] = (),
     ) -> None:
+        """The workers with the `streaming` addresses keep their tables off their GPUs."""
         self.client = client
         self._waiting: deque[_Call] = deque()
         self._lock = threading.Lock()
@@ -66,7 +72,7 @@ class Workers:
         self._futures = [
             client.submit(
                 Shard, device, n_jobs or known[address]["nthreads"], work,
-                actor=True, workers=[address], pure=False,
+                address in streaming, address, actor=True, workers=[address], pure=False,
             )
             for address in self.addresses
         ]  # fmt: skip
@@ -167,4 +173,4 @@ class Workers:
 
 
 def _place(actor: Any, key: int, X: Any) -> None:
-    actor.place(key, X).result()
+    actor.call("place", key, X).result()

@@ -129,8 +129,8 @@ def _measure(X: Any, columns: np.ndarray, n_threads: int) -> tuple[np.ndarray, .
         variance = _means(squares)
         squash = _means(xp.square(squares)) > _HEAVY_TAILS * variance * variance
         spread = xp.sqrt(variance)
+        squash &= xp.count_nonzero(values[:, 1:] != values[:, :-1], axis=1) > 2
         if squash.any():
-            squash &= xp.count_nonzero(values[:, 1:] != values[:, :-1], axis=1) > 2
             sizes = xp.sort(abs(values[squash]))
             middles = values.shape[1] - 1 - xp.count_nonzero(sizes, axis=1) // 2
             spread[squash] = sizes[xp.arange(len(sizes)), middles]

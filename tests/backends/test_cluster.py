@@ -68,6 +68,29 @@ def test_a_mixed_cluster_gets_a_tape_that_suits_both(client, cuda_device):
     assert on_cpu.any() and (on_cpu == on_gpu).all()
 
 
+@pytest.mark.parametrize("largest_allocation", [2**40, 12_000])
+def test_workers_with_gpus_give_the_same_model(emulator, largest_allocation, recwarn):
+    """They run in this process, which has the emulated GPU. A full one streams."""
+    X, y = problem("regression", 1400)
+    open_cuda(None)
+    emulator.largest_allocation = largest_allocation
+    options = {"threads_per_worker": 1, "processes": False, "dashboard_address": None}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        spread, local = both("regression", client, max_instructions=200, levels=2, n_teams=8)
+        spread.set_params(device="cuda").fit(X, y)
+    assert spread.history_ == local.set_params(device="cpu").fit(X, y).history_
+    assert len(emulator.launches) > 100
+    n_streamed = sum("streamed" in str(warning.message) for warning in recwarn)
+    assert n_streamed == (2 if largest_allocation < 2**40 else 0)
+
+
+def test_the_cluster_scores_by_the_users_fitness(client):
+    X, y = problem("auto", 300)
+    models = both("auto", client, fitness=lambda y, guess: np.mean(y == guess))
+    spread, local = (model.fit(X, y).history_ for model in models)
+    assert spread == local
+
+
 def test_the_cluster_gives_the_same_model(client):
     X, y = problem("auto", 300)
     spread, local = (model.fit(X, y) for model in both("auto", client, n_jobs=2))

@@ -17,8 +17,9 @@ def _nvrtc(require):
     require(why_no_nvrtc())
 
 
-def test_place_compiles(arch):
-    assert ".entry place(" in compile_kernel(tables_source(), arch).ptx
+def test_the_kernels_for_tables_compile_without_spills(arch):
+    compiled = compile_kernel(tables_source(), arch)
+    assert len(compiled.kernels) == 3 and compiled.local_bytes == 0
 
 
 @pytest.mark.parametrize("points", POINTS)

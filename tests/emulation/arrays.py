@@ -1,6 +1,5 @@
 """Arrays that live on the host, but allow only what an array on a GPU would."""
 
-import ctypes
 from types import SimpleNamespace
 
 import numpy as np
@@ -73,14 +72,11 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     def T(self):
         return self._view(self.memory.T)
 
-    @property
-    def data(self):
-        def copy(address, size):
-            assert self.memory.flags.c_contiguous and size == self.nbytes
-            self.gpu.note_upload(self)
-            ctypes.memmove(self.memory.ctypes.data, address, size)
-
-        return SimpleNamespace(copy_from_host_async=copy)
+    def set(self, values):
+        assert self.memory.flags.c_contiguous
+        assert (values.shape, values.dtype) == (self.shape, self.dtype)
+        self.gpu.note_upload(self)
+        self.memory[...] = values
 
     def reshape(self, shape):
         assert self.memory.flags.c_contiguous

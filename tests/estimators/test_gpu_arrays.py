@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from sbbgpu import SBBClassifier, SBBRegressor
+from sbbgpu.backends import cuda_device
 from sbbgpu.backends.cuda_setup import open_cuda
 from sbbgpu.tables.columns import Columns
 from sbbgpu.tables.copies import find_originals
@@ -68,6 +69,15 @@ def test_rows_on_a_gpu_stay_there(emulator):
     emulator.uploads.clear()
     SBBClassifier(max_instructions=9, **BRIEF).fit(there, X[:, 0] > 3).predict(there)
     assert sum(emulator.downloads) < 4 * X.size / 2 > sum(emulator.uploads)
+
+
+def test_rows_on_the_host_are_copied_once_and_scaled_on_the_gpu(emulator, monkeypatch):
+    monkeypatch.setattr(cuda_device, "_MOST_PINNED", 10_000)
+    emulator.free_bytes, (X, y) = 2**33, awkward(1500, np.float64)
+    settings = BRIEF | {"working_rows": 1000, "max_instructions": 9}
+    model, expected = (SBBClassifier(device=d, **settings).fit(X, y) for d in ("cuda", "cpu"))
+    assert model.history_ == expected.history_ and emulator.uploads.count(X.nbytes) == 1
+    assert "compute_features" in (launch[0] for launch in emulator.launches)
 
 
 def test_other_calls_copy_them_to_the_host(each_cuda):
