@@ -13,7 +13,7 @@ from sbbgpu.programs.trees import Trees
 
 Array = Any  # a NumPy array on the CPU, a CuPy array on CUDA
 Bins = Any  # a byte per column and point, laid out as the device likes
-Fill = Callable[[range, np.ndarray], None]  # writes some points to a new table on the host
+Fill = Callable[[range, np.ndarray], None]  # writes some points to a new table on the device
 
 
 class Backend(Protocol):

@@ -62,12 +62,14 @@ class CudaDevice:
 
     def upload(self, values: np.ndarray) -> Array:
         """`asarray` does not wait, but pins as much of the host's memory as it copies."""
-        values = np.ascontiguousarray(values)
         if values.nbytes <= _MOST_PINNED:
-            return self.cupy.asarray(values)
+            return self.cupy.asarray(np.ascontiguousarray(values))
         array = self.cupy.empty(values.shape, values.dtype)
-        array.set(values)
-        self.wait()
+        step = max(1, self.tuning.chunk_values * len(values) // values.size)
+        for start in range(0, len(values), step):
+            part = np.ascontiguousarray(values[start : start + step])
+            array[start : start + step].set(part)
+            self.wait()
         return array
 
     def fetch(self, array: Array) -> np.ndarray:
@@ -102,14 +104,14 @@ class CudaDevice:
 
     @contextmanager
     def _made_current(self) -> Iterator[None]:
-        """Going back by device, as CuPy's own context does, would start up an unused GPU 0."""
-        cuda = self.cupy.cuda
-        before = cuda.driver.ctxGetCurrent()
-        cuda.runtime.setDevice(self.index)
+        """A thread that had no GPU stays on this one: going back would start up an unused GPU 0."""
+        runtime = self.cupy.cuda.runtime
+        before = runtime.getDevice() if self.cupy.cuda.driver.ctxGetCurrent() else self.index
+        runtime.setDevice(self.index)
         try:
             yield
         finally:
-            cuda.driver.ctxSetCurrent(before)
+            runtime.setDevice(before)
 
     def _load(self, name: str, source: str) -> Any:
         if source not in self._modules:

@@ -13,7 +13,7 @@ from sbbgpu.backends.cuda import Cuda
 from sbbgpu.backends.devices import Work, choose_backend
 from sbbgpu.backends.streamed import Streamed
 
-_SPARE_BYTES = 2 << 30  # that choosing the features may take on a GPU
+_SPARE_BYTES, _SPARE_PER_VALUE = 2 << 30, 64  # that choosing the features may take on a GPU
 
 
 class Placement(NamedTuple):
@@ -26,10 +26,7 @@ class Placement(NamedTuple):
         """Decide the device, and bring the table `X` there if it is an array and there is room."""
         is_remote = self.client is not None
         backend = choose_backend("cpu" if is_remote else self.device, self.n_jobs, X, self.work)
-        if not isinstance(backend, Cuda):
-            X = off_gpu(X)
-        elif is_on_gpu(X) or (_is_plain(X) and 2 * X.nbytes + _SPARE_BYTES < backend.free_bytes()):
-            X = backend.adopt(X)
+        X = _brought_to(backend, X) if isinstance(backend, Cuda) else off_gpu(X)
         return self if is_remote else self._replace(device=backend.name), X
 
     def run(self, attempt: Callable[[Backend, int], None]) -> None:
@@ -50,5 +47,16 @@ class Placement(NamedTuple):
             return attempt(Streamed(backend), 0)
 
 
-def _is_plain(X: Any) -> bool:
-    return type(X) is np.ndarray and X.dtype in (np.float32, np.float64)
+def _brought_to(gpu: Cuda, X: Any) -> Any:
+    """`X` on the GPU, or on the host if it leaves no room there for choosing the features."""
+    if not is_on_gpu(X):
+        is_plain = type(X) is np.ndarray and X.dtype in (np.float32, np.float64)
+        if not (is_plain and 2 * X.nbytes + _SPARE_BYTES < gpu.free_bytes()):
+            return X
+    try:
+        there = gpu.adopt(X)
+        # This goes straight back to CuPy's pool, where no other process can take it.
+        gpu.empty((1, min(_SPARE_BYTES, _SPARE_PER_VALUE * X.size)), np.uint8)
+    except MemoryError:
+        return off_gpu(X)
+    return there

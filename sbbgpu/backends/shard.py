@@ -12,6 +12,7 @@ from sbbgpu.backends.cuda_setup import DeviceError
 from sbbgpu.backends.devices import Work, choose_backend
 from sbbgpu.backends.measures import MEASURES
 from sbbgpu.backends.streamed import Streamed
+from sbbgpu.backends.threads import count_threads
 from sbbgpu.programs.tape import STEP, Tape
 from sbbgpu.programs.trees import Trees
 
@@ -42,7 +43,9 @@ class Shard:
         self._address = address
         backend = choose_backend(device, n_threads, work=work)
         self._gpu, self._streams = backend if isinstance(backend, Cuda) else None, streams
-        self.backend: Any = Streamed(self._gpu) if self._gpu and streams else backend
+        self.backend: Any = (
+            Streamed(self._gpu, count_threads(n_threads)) if self._gpu and streams else backend
+        )
         self.arrays: dict[int, Array] = {}
         self._padded = functools.lru_cache(lambda n: self.backend.place(np.zeros((n, 1))).shape[1])
 

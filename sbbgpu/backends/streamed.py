@@ -51,9 +51,9 @@ def prefetched(
 class Streamed:
     """The `Backend` whose tables lie on the host, and pass through a GPU in batches of points."""
 
-    def __init__(self, gpu: Cuda) -> None:
+    def __init__(self, gpu: Cuda, n_threads: int = 1) -> None:
         self.gpu, self.name, self.lower = gpu, gpu.name, gpu.lower
-        self.near = host = Cpu()
+        self.near = host = Cpu(n_threads)
         self.place, self.take = host.place, host.take
         self.fetch, self.nonzero = host.fetch, host.nonzero
         # Trees grow on the host, where their bins lie.

@@ -1,6 +1,7 @@
 """Whatever users pass as `X`, `y` and `sample_weight`, as checked rows."""
 
 from collections.abc import Container
+from contextlib import suppress
 from typing import Any
 
 import h5py
@@ -81,8 +82,9 @@ def _as_floats(X: Any) -> Any:
 def _as_gpu_floats(X: Any) -> Any:
     if X.ndim != 2 or not X.size or X.dtype.kind not in "biuf":
         raise ValueError(f"X must be a matrix of real numbers, not {X.dtype} of shape {X.shape}")
-    with beside(X):
+    with beside(X), suppress(MemoryError):
         return X.astype(float_type([X.dtype]), copy=False)
+    return to_host(X)
 
 
 def _is_matrix(X: Any) -> bool:

@@ -55,10 +55,7 @@ class EmulatedGpu:
             Event=lambda: SimpleNamespace(record=lambda: None),
             get_elapsed_time=lambda start, end: 1.0,
             get_current_stream=lambda: self.stream,
-            driver=SimpleNamespace(
-                ctxGetCurrent=self._context,
-                ctxSetCurrent=functools.partial(setattr, self._thread, "context"),
-            ),
+            driver=SimpleNamespace(ctxGetCurrent=self._context),
         )
 
     def __getattr__(self, name):
@@ -116,6 +113,7 @@ class EmulatedGpu:
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         if size > self.largest_allocation:
             raise MemoryError(f"Out of memory allocating {size:,} bytes")
+        self._set_device(self.current)  # the first use makes a context
         allocation = Allocation(self, size)
         allocation.bytes[:] = 0x7F
         return DeviceArray(allocation.bytes.view(dtype).reshape(shape), allocation)

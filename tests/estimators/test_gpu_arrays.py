@@ -80,6 +80,17 @@ def test_rows_on_the_host_are_copied_once_and_scaled_on_the_gpu(emulator, monkey
     assert "compute_features" in (launch[0] for launch in emulator.launches)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.int32])
+@pytest.mark.parametrize("is_there", [False, True])
+def test_rows_go_to_the_host_if_the_gpu_has_less_room_than_it_says(emulator, dtype, is_there):
+    X = (100 * np.random.default_rng(0).random((3000, 20))).astype(dtype)
+    rows, y, settings = on_gpu(X)[0] if is_there else X, X[:, 0] > 50, BRIEF | {"levels": 1}
+    emulator.free_bytes, emulator.largest_allocation = 2**33, 200_000
+    with pytest.warns(UserWarning, match="streamed"):
+        model = SBBClassifier(device="cuda", **settings).fit(rows, y)
+    assert model.history_ == SBBClassifier(device="cpu", **settings).fit(X, y).history_
+
+
 def test_other_calls_copy_them_to_the_host(each_cuda):
     X, y = awkward(200, np.float32)
     thesis = {"preset": "thesis", "n_generations": 3, "random_state": 0}
