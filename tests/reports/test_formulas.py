@@ -12,6 +12,7 @@ from sbbgpu.reports.formulas import Formulas
 from sbbgpu.reports.latex import Latex
 from sbbgpu.reports.notation import Notation
 from sbbgpu.tables.columns import Columns
+from sbbgpu.tables.features import FEATURE as SPEC
 from sbbgpu.tables.features import Features
 from tests.reports.by_hand import Sheet
 
@@ -25,7 +26,7 @@ SPECS = [
     (4, kinds.IS_MISSING, 0, 1, 0),
     (4, kinds.RATED, 0, 3, 0),
 ]
-FEATURES = Features(np.array(SPECS, FEATURE), np.float32([-1.5, 0.25, 2]))
+FEATURES = Features(np.array(SPECS, SPEC), np.float32([-1.5, 0.25, 2]))
 KEY = ["rate[city] = 'Oslo': -1.5, 'Pisa': 0.25, 'Riga': 2, otherwise 0"]
 
 
