@@ -16,7 +16,7 @@ _COPY = 5e-10  # one value, to or from a GPU
 
 
 class Work(NamedTuple):
-    """Rough seconds. They favour the CPU, since many GPUs are slower than the one measured."""
+    """Rough seconds. The GPU's are assumed, not measured, and are meant to favour the CPU."""
 
     serial: float  # on the CPU, whatever its threads
     shared: float  # on one of its threads, and shared by more

@@ -11,9 +11,9 @@ IS_CATEGORY = 3  # 1 where the code is `center`
 RATED = 4  # rates[center + code] for the `spread` known codes, and otherwise 0; `fill` is the class
 
 
-def _squash(z: Value) -> Value:
+def squash(z: Value) -> Value:
     size = log(abs(z) + 1.0)
     return select(z > 0.0, size, 0.0 - size)
 
 
-SQUASH_GRAPH = _squash(variable("x"))
+SQUASH_GRAPH = squash(variable("x"))

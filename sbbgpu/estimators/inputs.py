@@ -30,8 +30,8 @@ def as_rows(X: Any, client: Any = None) -> Rows:
         return X
     if gpu := gpu_of(X):
         return Sliced(_as_gpu_floats(gpu.view(X)))
-    if hasattr(X, "__dlpack__") and not hasattr(X, "columns"):
-        X = X if isinstance(X, np.ndarray) else to_host(X)
+    if hasattr(X, "__dlpack__") and not (isinstance(X, np.ndarray) or hasattr(X, "columns")):
+        X = to_host(X)
     if is_dask(X):
         from sbbgpu.tables.partitions import Partitions
 

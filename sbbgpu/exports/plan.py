@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sbbgpu.backends.feature_kinds import IS_CATEGORY, IS_MISSING, RATED, SCALED, SQUASHED
+from sbbgpu.backends.feature_kinds import IS_CATEGORY, IS_MISSING, RATED, SCALED, SQUASHED, squash
 from sbbgpu.backends.measures import OFFER_GRAPH
 from sbbgpu.models.model import Model
 from sbbgpu.programs import tape
-from sbbgpu.programs.arithmetic import clean, log
+from sbbgpu.programs.arithmetic import clean
 from sbbgpu.programs.lowering import Jobs, lower
 from sbbgpu.programs.operators import OPERATORS
 from sbbgpu.programs.tracing import Value, input_names, select, variable
@@ -36,9 +36,8 @@ class Function:
 # Lowering replaces users' own operators by these.
 _OPERATORS = {op: Function(f"op_{each.name}", each.graph) for op, each in OPERATORS.items()}
 _y = variable("y")
-_size = log(abs(_y) + 1.0)
 _LOAD = Function("load", clean(_y))
-_SQUASH = Function("squash", clean(select(_y > 0.0, _size, 0.0 - _size)))
+_SQUASH = Function("squash", clean(squash(_y)))
 # By kind, the float32 end of a feature. Each format writes the float64 start in its own language.
 _INPUTS = dict.fromkeys([SCALED, IS_MISSING, IS_CATEGORY, RATED], _LOAD) | {SQUASHED: _SQUASH}
 _REPEAT = Function("repeat", select(_y < _y, _y, variable("k")))  # `k` in the shape of `y`

@@ -129,7 +129,8 @@ def _measure(X: Any, columns: np.ndarray, n_threads: int) -> tuple[np.ndarray, .
         variance = _means(squares)
         squash = _means(xp.square(squares)) > _HEAVY_TAILS * variance * variance
         spread = xp.sqrt(variance)
-        squash &= xp.count_nonzero(values[:, 1:] != values[:, :-1], axis=1) > 2
+        if squash.any():  # few columns are, so this pass is seldom needed
+            squash &= xp.count_nonzero(values[:, 1:] != values[:, :-1], axis=1) > 2
         if squash.any():
             sizes = xp.sort(abs(values[squash]))
             middles = values.shape[1] - 1 - xp.count_nonzero(sizes, axis=1) // 2
