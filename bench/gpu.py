@@ -53,8 +53,7 @@ def run_tests(seconds: float) -> Record:
         )
         passed, output = done.returncode == 0, done.stdout
     except subprocess.TimeoutExpired as error:
-        output = (error.stdout or b"") + b"\nout of time"
-        passed = None
+        passed, output = False, (error.stdout or b"") + b"\nout of time"
     return {"arguments": arguments, "passed": passed, "output": output.decode(errors="replace")}
 
 
@@ -110,7 +109,7 @@ def run(
     sizes: Sizes,
     tunings: Sequence[Tuning],
 ) -> bool:
-    """Write the results to `path`, also if stopped early. Return whether no test failed."""
+    """Write the results to `path`, also if stopped early. Return whether the tests passed."""
     device, end = open_cuda(None).name, time.monotonic() + SECONDS
     report: Record = {"machine": describe_machine(None)}
 
@@ -135,7 +134,7 @@ def run(
     save(tests=run_tests(max(1, end - time.monotonic())))
     print(report["tests"]["output"][-4000:], flush=True)
     collect("tunings", tune(sizes, tunings))
-    return report["tests"]["passed"] is not False
+    return report["tests"]["passed"]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -146,7 +145,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except DeviceError as error:
         raise SystemExit(f"This benchmark needs a working GPU. {error}") from None
     if not passed:
-        raise SystemExit("A test failed.")
+        raise SystemExit("The tests failed or ran out of time.")
 
 
 if __name__ == "__main__":

@@ -125,6 +125,14 @@ def test_accuracy_rises_with_rows_past_one_working_set():
     assert 1 - many < 0.8 * (1 - few)
 
 
+@pytest.mark.xfail(strict=True, reason="each tree learns from one working set alone")
+def test_accuracy_rises_with_rows_where_one_working_set_leaves_few_errors():
+    X, y = checkerboard(40_000, 10)
+    fits = [quick("auto", working_rows=5000, effort=0.3).fit(X[:n], y[:n]) for n in (5000, 40_000)]
+    few, many = (fitted.score(*checkerboard(3000, 10, seed=1)) for fitted in fits)
+    assert 1 - many < 0.8 * (1 - few)
+
+
 def test_weights_decide_between_contradicting_rows():
     X, y = checkerboard(8000, 4)
     is_wrong = np.arange(8000) % 2 == 0
